@@ -1,0 +1,107 @@
+"""Command queues that an event loop can wait on."""
+
+import asyncio
+import contextlib
+import os
+import threading
+from collections import deque
+from queue import SimpleQueue
+from time import perf_counter
+from typing import NamedTuple
+
+import pyopencl as cl
+
+from farop_service.runtime.errors import failure, status_of
+
+_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
+# A hop to a thread and back takes about as long as this, and a driver's own callback three times longer.
+_POLL_SECONDS = 150e-6
+
+Completion = asyncio.Future[int]
+"""Gives 0, or OpenCL's status for a failed command. No one has to wait for it."""
+
+
+class _Batch(NamedTuple):
+    events: list[cl.Event]
+    uses: object
+    completion: Completion
+
+
+class Lane:
+    """An in-order queue. The loop enqueues; it polls for short commands between its other work, and has a thread
+    sleep on long ones."""
+
+    def __init__(self, context: cl.Context) -> None:
+        self.queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._batches: deque[_Batch] = deque()
+        self._progress = 0.0
+        self._unflushed = False
+        self._sleeps: SimpleQueue[tuple[asyncio.AbstractEventLoop, cl.Event] | None] = SimpleQueue()
+        threading.Thread(target=self._sleep_on_events, name="farop-lane", daemon=True).start()
+
+    def watch(self, events: list[cl.Event], uses: object) -> Completion:
+        """Follows commands that were just enqueued, and holds on to what they use until they are over."""
+        loop = asyncio.get_running_loop()
+        completion = loop.create_future()
+        if not self._batches:
+            self._progress = perf_counter()
+            loop.call_soon(self._poll, loop)
+        self._batches.append(_Batch(events, uses, completion))
+        self._unflushed = True
+        return completion
+
+    def stuck_seconds(self) -> float:
+        return perf_counter() - self._progress if self._batches else 0.0
+
+    def close(self) -> None:
+        self._sleeps.put(None)
+
+    def _poll(self, loop: asyncio.AbstractEventLoop, failed: int = 0) -> None:
+        batches = self._batches
+        while batches:
+            status = failed or self._status(batches[0].events)
+            if status > 0:
+                break
+            completion = batches.popleft().completion
+            if not completion.cancelled():
+                completion.set_result(status)
+            self._progress, failed = perf_counter(), 0
+        else:
+            return
+        if perf_counter() - self._progress < _POLL_SECONDS:
+            os.sched_yield()  # A CPU device's threads may be waiting for this core.
+            loop.call_soon(self._poll, loop)
+        else:
+            self._sleeps.put((loop, batches[0].events[-1]))
+
+    def _status(self, events: list[cl.Event]) -> int:
+        """Positive while the commands run."""
+        try:
+            if self._unflushed:  # Once for all the requests of a turn of the loop.
+                self._unflushed = False
+                self.queue.flush()
+            return events[-1].get_info(_STATUS) or min([event.get_info(_STATUS) for event in events])
+        except cl.Error as error:
+            return status_of(error)
+
+    def _sleep_on_events(self) -> None:
+        while self._sleep_on_next_event():
+            pass
+
+    def _sleep_on_next_event(self) -> bool:
+        if (order := self._sleeps.get()) is None:
+            return False
+        loop, event = order
+        failed = 0
+        try:
+            event.wait()
+        except cl.Error as error:
+            failed = status_of(error)
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(self._poll, loop, failed)
+        return True
+
+
+async def finish(completion: Completion, doing: str) -> None:
+    if status := await completion:
+        raise failure(doing, status)

@@ -1,0 +1,138 @@
+"""What PoCL, the CPU driver, needs before it can run a kernel. Left alone, it hides its device or aborts."""
+
+import atexit
+import ctypes
+import glob
+import os
+import shutil
+import struct
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pyopencl as cl
+
+from farop_service.runtime.errors import NoDevice
+
+PLATFORM = "Portable Computing Language"
+
+# PoCL picks its maths library by these features, and code for another CPU would pass it vectors in other registers.
+_CPUS = {
+    "avx512f": ctypes.c_char_p(b"skylake-avx512"),
+    "avx2": ctypes.c_char_p(b"haswell"),
+    "avx": ctypes.c_char_p(b"sandybridge"),
+    "sse2": ctypes.c_char_p(b"x86-64"),
+}
+_LINK_TRIAL = "from farop_service.runtime import pocl; pocl.link_a_kernel()"
+
+
+def choose_cache_folder() -> None:
+    """Points PoCL at a folder where it can write libraries and load them. Must come before it is first asked."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.environ.get("POCL_CACHE_DIR") or os.path.join(home, "farop", "pocl")
+    if not _holds_libraries(folder):
+        try:
+            folder = tempfile.mkdtemp(prefix="farop-pocl-")
+        except OSError:
+            return  # A GPU needs no such folder; if there is none, the search for a device says what is missing.
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    os.environ["POCL_CACHE_DIR"] = folder
+
+
+def _holds_libraries(folder: str) -> bool:
+    try:
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder):
+            return not os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0)
+    except OSError:
+        return False
+
+
+def mend(device: cl.Device) -> None:
+    folder = os.environ.get("POCL_CACHE_DIR", "")
+    if not _holds_libraries(folder):
+        raise NoDevice("PoCL needs a writable folder that is not mounted noexec: name one in POCL_CACHE_DIR")
+    _name_the_cpu(device)
+    _drop_damaged_kernels(Path(folder))
+    _check_linker()
+
+
+def _name_the_cpu(device: cl.Device) -> None:
+    """On a CPU newer than its LLVM, PoCL asks for the target "generic", which does not exist, and builds nothing.
+
+    It has no setting for this, so the name is replaced in its record of the device, where it follows the triple.
+    Memory is read through /proc, where a word that is no pointer gives an error and not a crash.
+    """
+    if not (device.version.endswith("-generic") and "x86_64" in device.version and sys.platform == "linux"):
+        return
+    features = Path("/proc/cpuinfo").read_text().split()
+    cpu = next(name for feature, name in _CPUS.items() if feature in features)
+    with open("/proc/self/mem", "rb", buffering=0) as memory:
+
+        def holds(address: int, text: bytes) -> bool:
+            try:
+                return os.pread(memory.fileno(), len(text), address) == text
+            except (OSError, OverflowError):
+                return False
+
+        words = memoryview(os.pread(memory.fileno(), 1024, device.int_ptr)).cast("Q")
+        for index in range(1, len(words)):
+            if holds(words[index - 1], b"x86_64-") and holds(words[index], b"generic\0"):
+                ctypes.c_void_p.from_address(device.int_ptr + 8 * index).value = ctypes.cast(cpu, ctypes.c_void_p).value
+
+
+def _drop_damaged_kernels(folder: Path) -> None:
+    """PoCL trusts its cache, and aborts on a file that a crash or a full disk cut short."""
+    for program in folder.glob("??/*"):
+        try:
+            whole = all(map(_is_whole_bitcode, program.glob("program.bc")))
+            whole = whole and all(map(_is_whole_library, program.glob("*/*/*.so")))
+        except (OSError, struct.error):
+            whole = False
+        if not whole:
+            shutil.rmtree(program, ignore_errors=True)
+
+
+def _is_whole_library(path: Path) -> bool:
+    """An ELF file ends with its section table."""
+    with path.open("rb") as file:
+        magic, table, entry_size, entries = struct.unpack("<4s36xQ10xHH", file.read(62))
+        return bool(magic == b"\x7fELF" and file.seek(0, os.SEEK_END) >= table + entry_size * entries)
+
+
+def _is_whole_bitcode(path: Path) -> bool:
+    """LLVM bitcode is a row of blocks, each of which starts with its kind and its length. The string table is last."""
+    string_table = 23
+    with path.open("rb") as file:
+        if file.read(4) != b"BC\xc0\xde":
+            return False
+        kind = None
+        while kind != string_table:
+            bits, words = struct.unpack("<II", file.read(8))
+            kind = bits >> 2 & 0x7F
+            end = file.seek(4 * words, os.SEEK_CUR)
+        return end <= file.seek(0, os.SEEK_END)
+
+
+def _check_linker() -> None:
+    """PoCL links each kernel with the system's linker, and aborts if that fails, so a doubtful one is tried apart."""
+    start_files = glob.glob("/usr/lib/gcc/*/*/crtbeginS.o") and glob.glob("/usr/lib/*/crti.o")
+    if shutil.which("ld") and start_files:
+        return
+    with tempfile.TemporaryDirectory(dir=os.environ["POCL_CACHE_DIR"]) as empty:
+        environment = os.environ | {"POCL_CACHE_DIR": empty}
+        trial = subprocess.run([sys.executable, "-c", _LINK_TRIAL], env=environment, capture_output=True, text=True)
+    if trial.returncode:
+        raise NoDevice(
+            "PoCL cannot link kernels. Install the system's linker and C start files: on Debian or Ubuntu, "
+            f"`apt install binutils libc6-dev libgcc-12-dev`. It said: {trial.stderr.strip()[-500:]}"
+        )
+
+
+def link_a_kernel() -> None:
+    device = next(platform for platform in cl.get_platforms() if platform.name == PLATFORM).get_devices()[0]
+    _name_the_cpu(device)
+    context = cl.Context([device])
+    kernel = cl.Kernel(cl.Program(context, "kernel void nothing() {}").build(), "nothing")
+    cl.enqueue_nd_range_kernel(cl.CommandQueue(context), kernel, (1,), (1,)).wait()

@@ -1,0 +1,93 @@
+"""The cache of compiled kernels. Compiling is done on threads."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from farop_service.plan import Launch, Shape
+from farop_service.runtime.errors import DeviceFault
+
+log = logging.getLogger("farop")
+
+
+class Kernel(NamedTuple):
+    handle: cl.Kernel
+    warm: set[Shape]
+    """The work-group sizes that it has run with. PoCL compiles again for each, inside the queue."""
+
+
+class Programs:
+    def __init__(self, context: cl.Context, options: list[str], capacity: int) -> None:
+        self._context = context
+        self._options = options
+        self._capacity = capacity
+        self._kernels: OrderedDict[tuple[str, str], Kernel] = OrderedDict()
+        self._building: dict[tuple[str, str], asyncio.Task[Kernel | str]] = {}
+        self.compilers = ThreadPoolExecutor(4, "farop-compile")
+        self.hits = 0
+        self.misses = 0
+
+    def __len__(self) -> int:
+        return len(self._kernels)
+
+    def cached(self, launches: tuple[Launch, ...]) -> list[Kernel] | None:
+        """The kernel of each launch, if all have been built."""
+        kernels = []
+        for launch in launches:
+            key = launch.source, launch.entry
+            if (kernel := self._kernels.get(key)) is None:
+                return None
+            self._kernels.move_to_end(key)
+            kernels.append(kernel)
+        self.hits += len(kernels)
+        return kernels
+
+    async def build(self, launches: tuple[Launch, ...]) -> list[Kernel]:
+        """The kernel of each launch. Requests that want the same program share one build."""
+        kernels = []
+        # A few at a time, so that a graph of many kernels does not queue them all ahead of other callers'.
+        for first in range(0, len(launches), 3):
+            for pending in [self._find_or_start(launch) for launch in launches[first : first + 3]]:
+                built = pending if isinstance(pending, Kernel) else await asyncio.shield(pending)
+                if isinstance(built, str):
+                    raise DeviceFault(f"a kernel did not compile: {built[:2000]}", "build_failed")
+                kernels.append(built)
+        return kernels
+
+    def close(self) -> None:
+        self.compilers.shutdown(wait=False)
+
+    def _find_or_start(self, launch: Launch) -> Kernel | asyncio.Task[Kernel | str]:
+        key = launch.source, launch.entry
+        if found := self._kernels.get(key) or self._building.get(key):
+            self.hits += 1
+            return found
+        self.misses += 1
+        task = self._building[key] = asyncio.create_task(self._build_and_keep(key, launch))
+        return task
+
+    async def _build_and_keep(self, key: tuple[str, str], launch: Launch) -> Kernel | str:
+        """The kernel, or the compiler's complaint."""
+        try:
+            kernel = await asyncio.get_running_loop().run_in_executor(self.compilers, self.compile, launch)
+        except cl.Error as error:
+            log.error("%s did not compile: %s", launch.entry, error)
+            return str(error)
+        finally:
+            del self._building[key]
+        self._kernels[key] = kernel
+        if len(self._kernels) > self._capacity:
+            self._kernels.popitem(last=False)
+        return kernel
+
+    def compile(self, launch: Launch) -> Kernel:
+        handle = cl.Kernel(cl.Program(self._context, launch.source).build(self._options), launch.entry)
+        # Declared, a scalar is set in 0.1 us; left for pyopencl to recognise, it takes 6.
+        scalars = [np.dtype((np.void, len(scalar))) for scalar in launch.scalars]
+        handle.set_scalar_arg_dtypes([None] * len(launch.buffers) + scalars)
+        return Kernel(handle, set())

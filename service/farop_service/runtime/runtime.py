@@ -1,0 +1,185 @@
+"""One open device. All but its construction happens on one event loop, which is the device's only owner."""
+
+import asyncio
+import struct
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from farop_service.plan import BUFFER_ALIGNMENT, Launch, Plan
+from farop_service.runtime import devices, memory, pocl
+from farop_service.runtime.errors import NoDevice, failure, status_of
+from farop_service.runtime.lanes import Completion, Lane, finish
+from farop_service.runtime.memory import Buffer, Pool
+from farop_service.runtime.options import RuntimeOptions
+from farop_service.runtime.programs import Kernel, Programs
+from farop_service.runtime.transfers import CHUNK, Contents, Transfers, reader_of
+
+# What may share the quick lane: on any device, a few milliseconds at the very most.
+_QUICK_LAUNCHES = 32
+_QUICK_BYTES = 8 << 20
+_QUICK_WORK = 1 << 25
+_LAUNCHES_PER_TURN = 64
+
+_SELF_TEST = Launch(
+    source="kernel void self_test(global uint *word, uint step) { *word += step; }",
+    entry="self_test",
+    global_size=(1,),
+    local_size=(1,),
+    buffers=(0,),
+    scalars=(struct.pack("<I", 1),),
+    nodes=(),
+)
+
+
+class Launched(NamedTuple):
+    device_ms: float
+    """From the start of the first command to the end of the last, copies aside."""
+    contents: list[Contents]
+    """Those of the buffers that were asked for."""
+
+
+class Runtime:
+    def __init__(self, options: RuntimeOptions) -> None:
+        """Opens the device and runs a kernel on it, or raises NoDevice."""
+        device = devices.choose(options.device)
+        self.info = devices.describe(device)
+        self.target = devices.target_for(device, options.kernels)
+        self.memory_limit = int(options.max_memory or devices.usable_memory(device))
+        # OpenCL promises coherence only through map and unmap; PoCL is known to work on the host's own bytes.
+        self.in_place = device.platform.name == pocl.PLATFORM and not devices.is_gpu(device) and not options.staging
+        try:
+            self._context = cl.Context([device])
+            self.quick, self._bulk = Lane(self._context), Lane(self._context)
+            self.transfers = Transfers(self._context, self.quick)
+            self.programs = Programs(self._context, devices.build_options(device), options.max_programs)
+            self.pool = self._make_pool(device, options)
+            self._self_test = self.programs.compile(_SELF_TEST)
+            # A loop of its own, on a thread of its own, as the caller's thread may be running one.
+            self.programs.compilers.submit(lambda: asyncio.run(self.self_test())).result()
+        except Exception as error:
+            raise NoDevice(f"{self.info['name']} cannot run a kernel: {error}") from error
+
+    def _make_pool(self, device: cl.Device, options: RuntimeOptions) -> Pool:
+        spare = self.memory_limit // 4 if devices.is_gpu(device) else min(self.memory_limit // 4, 4 << 30)
+        if options.pool_bytes is not None:
+            spare = options.pool_bytes
+        if self.in_place:
+            make = partial(memory.host_block, self._context)
+        else:
+            make = memory.device_blocks(cl.CommandQueue(self._context))  # type: ignore[assignment]
+        if device.platform.name == "Oclgrind":  # It can only report a stray access to a fresh buffer of exact size.
+            return Pool(make, self.memory_limit, 0, lambda nbytes: nbytes or 1)
+        largest = self.target.max_buffer_bytes
+        return Pool(make, self.memory_limit, spare, lambda nbytes: min(memory.footprint(nbytes), max(largest, nbytes)))
+
+    async def self_test(self) -> None:
+        """Sends a word through a kernel and back, and raises if that fails or comes out wrong."""
+        buffer = self.pool.take(4)
+        copy = await self.transfers.upload(buffer, reader_of(memoryview(struct.pack("<I", 41))))
+        plan = Plan(buffers=(4,), inputs={}, outputs={}, launches=(_SELF_TEST,))
+        launched = await self.launch(plan, [self._self_test], [buffer], [0], [copy] if copy else [], self.quick)
+        if await launched.contents[0].read() != struct.pack("<I", 42):
+            raise failure("testing itself", cl.status_code.INVALID_VALUE)
+
+    def borrow(self, host: memoryview) -> Buffer | None:
+        """A buffer that is this very memory, if the device can work on it there."""
+        array = np.frombuffer(host, np.uint8)
+        if not self.in_place or not array.size or array.ctypes.data % BUFFER_ALIGNMENT:
+            return None
+        return Buffer(memory.block_over(self._context, array), array.size)
+
+    def lane_for(self, plan: Plan, kernels: list[Kernel]) -> Lane:
+        """Short work has a queue of its own, so that it never waits behind a long kernel or a lazy compile."""
+        if len(kernels) > _QUICK_LAUNCHES or plan.peak_bytes > _QUICK_BYTES or plan.work > _QUICK_WORK:
+            return self._bulk
+        for kernel, launch in zip(kernels, plan.launches, strict=True):
+            if launch.local_size not in kernel.warm:
+                return self._bulk
+        return self.quick
+
+    async def launch(
+        self,
+        plan: Plan,
+        kernels: list[Kernel],
+        buffers: Sequence[Buffer],
+        wanted: Sequence[int],
+        uploads: Sequence[Completion],
+        lane: Lane,
+    ) -> Launched:
+        """Runs a plan to its end. Small copies, the kernels and small reads are submitted together, for one wait."""
+        if lane is not self.quick:
+            for upload in uploads:
+                await finish(upload, "copying to it")
+        events: list[cl.Event] = []
+        fetched: dict[int, memoryview] = {}
+        try:
+            await self._enqueue_kernels(plan, kernels, buffers, lane.queue, events)
+            timed = len(events)
+            room = 0 if self.in_place else 2 * CHUNK
+            for position in wanted:
+                if 0 < buffers[position].nbytes <= min(room, CHUNK):
+                    room -= max(buffers[position].nbytes, CHUNK // 16)
+                    event, fetched[position] = self.transfers.enqueue_read(lane, buffers[position])
+                    events.append(event)
+        except cl.Error as error:
+            raise failure("launching a kernel", status_of(error)) from None
+        finally:
+            completion = lane.watch(events, (buffers, fetched)) if events else None
+        for upload in uploads:
+            await finish(upload, "copying to it")
+        if completion is not None:
+            await finish(completion, "running a kernel")
+        if lane is not self.quick:
+            for kernel, launch in zip(kernels, plan.launches, strict=True):
+                kernel.warm.add(launch.local_size)
+        contents = [
+            Contents(len(fetched[at]), fetched[at]) if at in fetched else self.transfers.contents(buffers[at])
+            for at in wanted
+        ]
+        return Launched(_milliseconds(events[0], events[timed - 1]) if timed else 0.0, contents)
+
+    async def _enqueue_kernels(
+        self,
+        plan: Plan,
+        kernels: list[Kernel],
+        buffers: Sequence[Buffer],
+        queue: cl.CommandQueue,
+        events: list[cl.Event],
+    ) -> None:
+        if plan.status is not None:
+            status = buffers[plan.status]
+            events.append(cl.enqueue_fill_buffer(queue, status.block.mem, b"\0\0\0\0", 0, status.nbytes))
+        for kernel, launch in zip(kernels, plan.launches, strict=True):
+            kernel.handle.set_args(*[buffers[position].block.mem for position in launch.buffers], *launch.scalars)
+            events.append(cl.enqueue_nd_range_kernel(queue, kernel.handle, launch.global_size, launch.local_size))
+            if not len(events) % _LAUNCHES_PER_TURN:
+                await asyncio.sleep(0)
+
+    @property
+    def _lanes(self) -> tuple[Lane, ...]:
+        return self.quick, self._bulk, self.transfers.up, self.transfers.down
+
+    def stuck_seconds(self) -> float:
+        """How long the device has been on one request's commands."""
+        return max(lane.stuck_seconds() for lane in self._lanes)
+
+    def release_idle_memory(self, idle_seconds: float) -> None:
+        self.pool.settle()
+        self.pool.shrink(0, freed_before=time.monotonic() - idle_seconds)
+        self.transfers.pinned.settle()
+
+    def close(self) -> None:
+        for lane in self._lanes:
+            lane.close()
+        self.programs.close()
+        self.release_idle_memory(0)
+
+
+def _milliseconds(first: cl.Event, last: cl.Event) -> float:
+    start = first.get_profiling_info(cl.profiling_info.START)
+    return max(last.get_profiling_info(cl.profiling_info.END) - start, 0) / 1e6
