@@ -61,8 +61,12 @@ def head_length(header: str | bytes | None, body_length: int | None = None) -> i
 
 
 def locate(named: Mapping[str, WireTensor], payload_length: int) -> dict[str, Region]:
-    """The region of each tensor that has neither `data` nor `id`. The last must end where the payload does."""
-    framed = {name: tensor for name, tensor in named.items() if tensor.data is None and tensor.id is None}
+    """The region of each tensor that has no `data`, `id` or `region`. The last must end where the payload does."""
+    framed = {
+        name: tensor
+        for name, tensor in named.items()
+        if tensor.data is None and tensor.id is None and tensor.region is None
+    }
     regions = {}
     for name, tensor in framed.items():
         if tensor.offset is None and len(framed) > 1:

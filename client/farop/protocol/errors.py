@@ -51,6 +51,12 @@ class NotFound(Error):
     status, code = 404, "not_found"
 
 
+class Stale(Error):
+    """A tensor was updated in place after the version that the request names."""
+
+    status, code = 409, "stale_tensor"
+
+
 class Gone(Error):
     """The tensor existed once; the message says what became of it."""
 
@@ -81,7 +87,4 @@ class OutOfMemory(Error):
     status, code = 507, "out_of_memory"
 
 
-BY_STATUS: dict[int, type[Error]] = {
-    kind.status: kind
-    for kind in (Malformed, Unauthorized, Forbidden, NotFound, Gone, TooLarge, Invalid, Unavailable, OutOfMemory)
-}
+BY_STATUS: dict[int, type[Error]] = {kind.status: kind for kind in Error.__subclasses__()}

@@ -1,10 +1,12 @@
-"""The JSON of requests and answers. Only JSON types are checked: dtypes, shapes and params are the planner's to judge."""
+"""The JSON of requests and answers. Only JSON types are checked: the planner judges dtypes, shapes and params."""
 
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr, ValidationError
 
 from farop.protocol.errors import Malformed
+
+MAX_IDS = 65536
 
 Number = StrictBool | StrictInt | StrictFloat
 Ttl = Annotated[float, Field(gt=0, allow_inf_nan=False, description="Seconds that an unused tensor stays resident.")]
@@ -23,6 +25,8 @@ class WireTensor(_Request):
     data: Any = Field(None, description="Flat in C order, or nested.")
     offset: Annotated[int, Field(ge=0)] | None = None
     id: str | None = None
+    version: int | None = Field(None, description="With `id`: refuse the request if the tensor was updated since.")
+    region: str | None = Field(None, description="Shared memory that holds the elements at `offset`.")
     expires_in: float | None = Field(None, description="Ignored, so that an answer's tensor can be sent back as it is.")
 
 
@@ -31,10 +35,20 @@ class Expectation(_Request):
     shape: list[int | None] | None = None
 
 
+class Destination(_Request):
+    """Room in shared memory for an output."""
+
+    region: str
+    offset: Annotated[int, Field(ge=0)] = 0
+    nbytes: Annotated[int, Field(ge=0)]
+
+
 class _RunOptions(_Request):
     expect: dict[str, Expectation] = {}
     keep: list[str] = Field([], description="Outputs to leave on the device.")
     ttl: Ttl | None = None
+    into: dict[str, Destination] = {}
+    source: bool = Field(False, description="Validate also answers each kernel's generated source.")
 
 
 class OperatorRequest(_RunOptions):
@@ -57,6 +71,10 @@ class GraphRequest(_RunOptions):
 
 class PutRequest(WireTensor):
     ttl: Ttl | None = None
+
+
+class TensorIds(_Request):
+    ids: Annotated[list[str], Field(max_length=MAX_IDS)]
 
 
 class _Answer(BaseModel):
@@ -107,6 +125,7 @@ class Lease(_Answer):
     dtype: str
     shape: list[int]
     expires_in: float
+    version: int
 
 
 class ErrorAnswer(_Answer):
