@@ -103,7 +103,7 @@ def _flatten(name: str, data: Any, nesting: Shape) -> list[Any]:
         if set(map(type, values)) != {list} or set(map(len, values)) != {size}:
             raise Invalid(f"{name} has ragged data: it starts as {list(nesting)}, but not every row fits", "ragged")
         values = list(chain.from_iterable(values))
-    return values  # type: ignore[no-any-return]
+    return values
 
 
 def _pack(values: list[Any], dtype: np.dtype[Any]) -> Array:

@@ -1,0 +1,3 @@
+from farop.cli import main
+
+main()

@@ -1,0 +1,74 @@
+"""The server's operators as Python signatures: which argument is an input, and which a parameter."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from farop.errors import UnknownOperator
+
+
+class Signature:
+    """One entry of /v1/ops. Inputs come first, then parameters. What is missing or unknown is the server's to say."""
+
+    def __init__(self, entry: Mapping[str, Any]) -> None:
+        self.entry = entry
+        self.name: str = entry["name"]
+        self.inputs = [operand["name"] for operand in entry["inputs"]]
+        self._positional = [*self.inputs, *entry["params"]]
+        self._variadic = {operand["name"] for operand in entry["inputs"] if operand["variadic"]}
+        self._numbers = {operand["name"] for operand in entry["inputs"] if operand["number"]}
+
+    def bind(self, args: Sequence[Any], params: dict[str, Any]) -> dict[str, Any]:
+        """The inputs of a call. `params` starts as its keyword arguments, and is left holding its parameters."""
+        if len(args) > len(self._positional):
+            raise TypeError(f"{self.name}({', '.join(self._positional)}) was given {len(args)} arguments")
+        for name, value in zip(self._positional, args, strict=False):
+            if name in params:
+                raise TypeError(f"{self.name}() was given {name} twice")
+            params[name] = value
+        return {name: params.pop(name) for name in self.inputs if name in params}
+
+    def spread(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The inputs under their names on the wire, with bare numbers where the operator takes them.
+
+        Anything else that is a number becomes a NumPy scalar, which is sent as a tensor of rank 0.
+        """
+        spread: dict[str, Any] = {}
+        for name, value in inputs.items():
+            if value is None:
+                continue
+            if name in self._variadic:
+                spread.update((f"{name}{index}", _as_tensor(item)) for index, item in enumerate(value))
+            elif name not in self._numbers:
+                spread[name] = _as_tensor(value)
+            elif type(value) in (np.float64, np.int64) and self._has_array(inputs):
+                spread[name] = value.item()  # These are what np.sqrt(2) and np.prod(shape) give, not a chosen dtype.
+            else:
+                spread[name] = value
+        return spread
+
+    def _has_array(self, inputs: Mapping[str, Any]) -> bool:
+        return any(
+            value is not None and not np.isscalar(value) for name, value in inputs.items() if name != "condition"
+        )
+
+
+def is_bare(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, np.generic)
+
+
+def _as_tensor(value: Any) -> Any:
+    return np.asarray(value) if is_bare(value) else value
+
+
+class Catalogue(dict[str, Signature]):
+    @classmethod
+    def of(cls, entries: Sequence[Mapping[str, Any]]) -> "Catalogue":
+        return cls((entry["name"], Signature(entry)) for entry in entries)
+
+    def __missing__(self, name: str) -> Signature:
+        close = difflib.get_close_matches(name, list(self), 1)
+        hint = f"did you mean {close[0]}?" if close else "the catalogue (ops) lists them"
+        raise UnknownOperator(f"the server has no operator {name!r}; {hint}")

@@ -1,0 +1,1 @@
+"""Tensors that are graphs until they are read."""

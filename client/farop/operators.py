@@ -1,0 +1,9 @@
+"""The operators as methods. At run time they come from the server; the generated operators.pyi types them."""
+
+
+class Operators:
+    pass
+
+
+class AsyncOperators:
+    pass

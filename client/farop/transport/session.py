@@ -1,0 +1,155 @@
+"""One request and its answer: headers, typed errors, and retries of whatever is safe to send again."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import httpx
+
+from farop.errors import ConnectionFailed, Timeout
+from farop.protocol import json_codec
+from farop.protocol.errors import BY_STATUS, Error, Malformed, Unavailable
+from farop.transport.settings import Settings
+from farop.transport.streams import AsyncIteratedDownload, Download, IteratedDownload, Piece, Upload
+from farop.transport.waiting import Asyncio, Blocking, Waiter
+
+T = TypeVar("T")
+Headers = Sequence[tuple[bytes, bytes]]
+
+_MAX_CONNECTIONS = 64  # For the asyncio client, where one gather() can start any number of calls.
+_FIRST_DELAY = 0.1
+_MAX_DELAY = 10.0
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict[bytes, bytes]
+    """With names in lower case."""
+    body: Download
+
+
+async def read_json(answer: Answer) -> Any:
+    text = await answer.body.read_rest()
+    try:
+        return json_codec.loads(text)
+    except Malformed:
+        raise Error(f"this is not a farop server: it answered {text[:80]!r}", "bad_answer") from None
+
+
+class Session:
+    def __init__(self, settings: Settings, blocking: bool) -> None:
+        self.settings = settings
+        self.blocking = blocking
+        self.waiter: Waiter = Blocking() if blocking else Asyncio()
+        self.closed = False
+        self._has_answered = False
+        self._urls: dict[str, httpx.URL] = {}
+        self._extensions = {"timeout": settings.timeout.as_dict()}
+        self.reset()
+
+    def reset(self) -> None:
+        """Starts with no connections, as a forked child must: its parent goes on using the ones it has."""
+        self._transport: Any = self.settings.transport(self.blocking)
+        self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
+
+    async def close(self) -> None:
+        self.closed = True
+        if self.blocking:
+            self._transport.close()
+        else:
+            await self._transport.aclose()
+
+    async def get(self, path: str) -> Any:
+        return await self.request("GET", path, (), (), read_json)
+
+    async def post(self, path: str, body: bytes, retries: int | None = None) -> Any:
+        return await self.request("POST", path, [(b"content-type", b"application/json")], [body], read_json, retries)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        headers: Headers,
+        pieces: Sequence[Piece],
+        read: Callable[[Answer], Awaitable[T]],
+        retries: int | None = None,
+    ) -> T:
+        """Every request may be sent again: it changes nothing on the server, or it has an Idempotency-Key."""
+        if self.closed:
+            raise Error("this client is closed", "closed")
+        upload = Upload(pieces, self.settings.progress)
+        headers = [*self.settings.headers, *headers]
+        if pieces:
+            headers.append((b"content-length", b"%d" % upload.length))
+        url = self._urls.get(path) or self._url(path)
+        attempt = 0
+        while True:
+            request = httpx.Request(method, url, headers=headers, stream=upload, extensions=self._extensions)
+            try:
+                if self.blocking:
+                    return await self._attempt(request, read)
+                async with self._slots:
+                    return await self._attempt(request, read)
+            except (Unavailable, ConnectionFailed) as error:
+                # An address that has never answered is more likely wrong than restarting.
+                hopeless = error.code == "unreachable" and not self._has_answered
+                if hopeless or attempt >= (self.settings.retries if retries is None else retries):
+                    raise
+                delay = _delay(attempt, error.retry_after)
+            await self.waiter.sleep(delay)
+            attempt += 1
+
+    def _url(self, path: str) -> httpx.URL:
+        base = self.settings.base
+        url = base.copy_with(raw_path=base.raw_path.rstrip(b"/") + path.encode())
+        if path.endswith("/run"):  # Parsing a URL takes as long as the rest of a small call.
+            self._urls[path] = url
+        return url
+
+    async def _attempt(self, request: httpx.Request, read: Callable[[Answer], Awaitable[T]]) -> T:
+        try:
+            if self.blocking:
+                response = self._transport.handle_request(request)
+            else:
+                response = await self._transport.handle_async_request(request)
+            self._has_answered = True
+            headers = {name.lower(): value for name, value in response.headers.raw}
+            body = response.stream
+            if not isinstance(body, Download) or b"content-encoding" in headers:
+                body = IteratedDownload(response) if self.blocking else AsyncIteratedDownload(response)
+            try:
+                answer = Answer(response.status_code, headers, body)
+                if answer.status >= 300:
+                    raise _refusal(answer, await body.read_rest())
+                return await read(answer)
+            finally:
+                await body.release()
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            kind = Timeout if isinstance(error, httpx.ConnectTimeout) else ConnectionFailed
+            raise kind(f"cannot reach a farop server at {self.settings.url}: {error}", "unreachable") from error
+        except httpx.TimeoutException as error:
+            reason = str(error) or "no progress"
+            raise Timeout(f"{self.settings.url}: {reason}; the client's timeout= sets how long to wait") from error
+        except httpx.RequestError as error:
+            raise ConnectionFailed(f"the connection to {self.settings.url} broke: {error}") from error
+
+
+def _delay(attempt: int, retry_after: float | None) -> float:
+    """None at first, as a connection that was closed while idle needs only another. Jitter spreads callers out."""
+    back_off = _FIRST_DELAY * 2.0 ** min(attempt - 1, 16) if attempt else 0
+    return min(max(back_off, retry_after or 0), _MAX_DELAY) * random.SystemRandom().uniform(1, 1.25)
+
+
+def _refusal(answer: Answer, text: bytes) -> Error:
+    wait = answer.headers.get(b"retry-after", b"")
+    retry_after = float(wait) if wait.isdigit() else None
+    try:
+        body = json_codec.loads(text)
+        message, code, details = str(body["error"]), body["code"], body.get("details") or ()
+    except (Malformed, KeyError, TypeError):
+        # Not farop's own words, so a proxy's. Its 5xx means that the server behind it died or is starting.
+        kind = Unavailable if answer.status in (429, 500, 502, 504) else BY_STATUS.get(answer.status, Error)
+        said = answer.headers.get(b"location") or b" ".join(text[:400].split())
+        return kind(f"HTTP {answer.status}: {said.decode(errors='replace')}", "http_error", retry_after=retry_after)
+    return BY_STATUS.get(answer.status, Error)(message, code, details, retry_after)
