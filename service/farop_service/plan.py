@@ -31,6 +31,8 @@ class Target:
     max_parameter_bytes: int = 1024
     max_buffer_bytes: int = 1 << 62
     float64: bool = True
+    tuned_from: int = 1 << 15
+    """Work on fewer elements than this takes generic kernels, which suit any shape and so rarely need compiling."""
 
 
 class Spec(NamedTuple):

@@ -1,0 +1,34 @@
+// Computes each output element on its own. `many` does several elements, `one` does one.
+
+#if !GPU
+// A work-item takes a stretch of the output, a row at a time, so that the inner loop has nothing to divide.
+kernel void map(PARAMS)
+{
+    const idx start = get_global_id(0) * stretch, end = min(start + stretch, rows * columns);
+    for (idx row = start / columns; row * columns < end; row++) {
+        const idx last = min(end - row * columns, columns);
+        for (idx column = max(start - row * columns, (idx)0); column < last; column++)
+            many(ARGS, row, column);
+    }
+}
+#elif STRIP
+// A group takes a block of the output. The last block may be cut short, and is done an element at a time.
+kernel GROUP_OF(GROUP) void map(PARAMS)
+{
+    const idx block = get_group_id(0), item = get_local_id(0);
+    if (block < whole_blocks) {
+        many(ARGS, block, item);
+    } else {
+        const idx element = whole_blocks * (GROUP * STRIP) + (block - whole_blocks) * GROUP + item;
+        if (element < elements)
+            one(ARGS, element);
+    }
+}
+#else
+kernel GROUP_OF(GROUP) void map(PARAMS)
+{
+    const idx item = get_global_id(0);
+    if (item < items)
+        many(ARGS, item);
+}
+#endif

@@ -1,0 +1,1 @@
+"""Puts kernel skeletons and scalar functions together. Knows no operator."""
