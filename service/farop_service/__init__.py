@@ -1,1 +1,3 @@
 """The farop server."""
+
+__version__ = "0.1.0"

@@ -6,13 +6,16 @@ import os
 os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
 
 from farop_service.runtime.errors import DeviceFault, NoDevice
+from farop_service.runtime.lanes import Completion, finish
 from farop_service.runtime.memory import Buffer, footprint
 from farop_service.runtime.options import RuntimeOptions
 from farop_service.runtime.runtime import Launched, Runtime
-from farop_service.runtime.transfers import Contents, ReadInto, reader_of
+from farop_service.runtime.transfers import CHUNK, Contents, ReadInto, reader_of
 
 __all__ = [
+    "CHUNK",
     "Buffer",
+    "Completion",
     "Contents",
     "DeviceFault",
     "Launched",
@@ -20,6 +23,7 @@ __all__ = [
     "ReadInto",
     "Runtime",
     "RuntimeOptions",
+    "finish",
     "footprint",
     "reader_of",
 ]

@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import os
 import threading
+import weakref
 from collections import deque
+from collections.abc import Callable
 from queue import SimpleQueue
 from time import perf_counter
 from typing import NamedTuple
@@ -19,6 +21,8 @@ _POLL_SECONDS = 150e-6
 
 Completion = asyncio.Future[int]
 """Gives 0, or OpenCL's status for a failed command. No one has to wait for it."""
+
+_Sleep = tuple[asyncio.AbstractEventLoop, cl.Event, Callable[[asyncio.AbstractEventLoop, int], None]]
 
 
 class _Batch(NamedTuple):
@@ -36,8 +40,9 @@ class Lane:
         self._batches: deque[_Batch] = deque()
         self._progress = 0.0
         self._unflushed = False
-        self._sleeps: SimpleQueue[tuple[asyncio.AbstractEventLoop, cl.Event] | None] = SimpleQueue()
-        threading.Thread(target=self._sleep_on_events, name="farop-lane", daemon=True).start()
+        self._sleeps: SimpleQueue[_Sleep | None] = SimpleQueue()
+        threading.Thread(target=_sleep_on_events, args=[self._sleeps], name="farop-lane", daemon=True).start()
+        weakref.finalize(self, self._sleeps.put, None)
 
     def watch(self, events: list[cl.Event], uses: object) -> Completion:
         """Follows commands that were just enqueued, and holds on to what they use until they are over."""
@@ -52,9 +57,6 @@ class Lane:
 
     def stuck_seconds(self) -> float:
         return perf_counter() - self._progress if self._batches else 0.0
-
-    def close(self) -> None:
-        self._sleeps.put(None)
 
     def _poll(self, loop: asyncio.AbstractEventLoop, failed: int = 0) -> None:
         batches = self._batches
@@ -72,7 +74,7 @@ class Lane:
             os.sched_yield()  # A CPU device's threads may be waiting for this core.
             loop.call_soon(self._poll, loop)
         else:
-            self._sleeps.put((loop, batches[0].events[-1]))
+            self._sleeps.put((loop, batches[0].events[-1], self._poll))
 
     def _status(self, events: list[cl.Event]) -> int:
         """Positive while the commands run."""
@@ -84,22 +86,18 @@ class Lane:
         except cl.Error as error:
             return status_of(error)
 
-    def _sleep_on_events(self) -> None:
-        while self._sleep_on_next_event():
-            pass
 
-    def _sleep_on_next_event(self) -> bool:
-        if (order := self._sleeps.get()) is None:
-            return False
-        loop, event = order
+def _sleep_on_events(orders: SimpleQueue[_Sleep | None]) -> None:
+    for loop, event, wake in iter(orders.get, None):
         failed = 0
         try:
             event.wait()
         except cl.Error as error:
             failed = status_of(error)
+        del event  # A copy's event holds its host memory.
         with contextlib.suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(self._poll, loop, failed)
-        return True
+            loop.call_soon_threadsafe(wake, loop, failed)
+        del wake
 
 
 async def finish(completion: Completion, doing: str) -> None:

@@ -46,11 +46,13 @@ class _Window(np.ndarray[Any, Any]):
 class Buffer:
     """The use of a block, or of memory that belongs to someone else."""
 
-    __slots__ = ("_returns", "block", "nbytes")
+    __slots__ = ("_returns", "block", "launches", "nbytes")
 
     def __init__(self, block: Block, nbytes: int, returns: deque[Block] | None = None) -> None:
         self.block = block
         self.nbytes = nbytes
+        self.launches = 0
+        """How many kernels have been given it to update in place."""
         self._returns = returns
 
     def view(self) -> memoryview:

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
+from farop_service.lru import Lru
 from farop_service.plan import Launch, Shape
 from farop_service.runtime.errors import DeviceFault
 
@@ -25,26 +25,18 @@ class Programs:
     def __init__(self, context: cl.Context, options: list[str], capacity: int) -> None:
         self._context = context
         self._options = options
-        self._capacity = capacity
-        self._kernels: OrderedDict[tuple[str, str], Kernel] = OrderedDict()
+        self.cache: Lru[tuple[str, str], Kernel] = Lru(capacity)
         self._building: dict[tuple[str, str], asyncio.Task[Kernel | str]] = {}
         self.compilers = ThreadPoolExecutor(4, "farop-compile")
-        self.hits = 0
-        self.misses = 0
-
-    def __len__(self) -> int:
-        return len(self._kernels)
+        self.compiles = 0
 
     def cached(self, launches: tuple[Launch, ...]) -> list[Kernel] | None:
         """The kernel of each launch, if all have been built."""
         kernels = []
         for launch in launches:
-            key = launch.source, launch.entry
-            if (kernel := self._kernels.get(key)) is None:
+            if (kernel := self.cache.get((launch.source, launch.entry))) is None:
                 return None
-            self._kernels.move_to_end(key)
             kernels.append(kernel)
-        self.hits += len(kernels)
         return kernels
 
     async def build(self, launches: tuple[Launch, ...]) -> list[Kernel]:
@@ -59,15 +51,11 @@ class Programs:
                 kernels.append(built)
         return kernels
 
-    def close(self) -> None:
-        self.compilers.shutdown(wait=False)
-
     def _find_or_start(self, launch: Launch) -> Kernel | asyncio.Task[Kernel | str]:
         key = launch.source, launch.entry
-        if found := self._kernels.get(key) or self._building.get(key):
-            self.hits += 1
+        if found := self._building.get(key) or self.cache.get(key):
             return found
-        self.misses += 1
+        self.compiles += 1
         task = self._building[key] = asyncio.create_task(self._build_and_keep(key, launch))
         return task
 
@@ -80,9 +68,7 @@ class Programs:
             return str(error)
         finally:
             del self._building[key]
-        self._kernels[key] = kernel
-        if len(self._kernels) > self._capacity:
-            self._kernels.popitem(last=False)
+        self.cache.put(key, kernel)
         return kernel
 
     def compile(self, launch: Launch) -> Kernel:

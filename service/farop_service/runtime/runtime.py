@@ -55,6 +55,8 @@ class Runtime:
         try:
             self._context = cl.Context([device])
             self.quick, self._bulk = Lane(self._context), Lane(self._context)
+            self.bulk_turn = asyncio.Lock()
+            """Held while using the bulk lane, so that work waits where it can still be dropped."""
             self.transfers = Transfers(self._context, self.quick)
             self.programs = Programs(self._context, devices.build_options(device), options.max_programs)
             self.pool = self._make_pool(device, options)
@@ -157,27 +159,19 @@ class Runtime:
         for kernel, launch in zip(kernels, plan.launches, strict=True):
             kernel.handle.set_args(*[buffers[position].block.mem for position in launch.buffers], *launch.scalars)
             events.append(cl.enqueue_nd_range_kernel(queue, kernel.handle, launch.global_size, launch.local_size))
+            if plan.updates is not None and plan.inputs[plan.updates] in launch.buffers:
+                buffers[plan.inputs[plan.updates]].launches += 1
             if not len(events) % _LAUNCHES_PER_TURN:
                 await asyncio.sleep(0)
 
-    @property
-    def _lanes(self) -> tuple[Lane, ...]:
-        return self.quick, self._bulk, self.transfers.up, self.transfers.down
-
     def stuck_seconds(self) -> float:
         """How long the device has been on one request's commands."""
-        return max(lane.stuck_seconds() for lane in self._lanes)
+        return max(lane.stuck_seconds() for lane in (self.quick, self._bulk, self.transfers.up, self.transfers.down))
 
     def release_idle_memory(self, idle_seconds: float) -> None:
         self.pool.settle()
         self.pool.shrink(0, freed_before=time.monotonic() - idle_seconds)
         self.transfers.pinned.settle()
-
-    def close(self) -> None:
-        for lane in self._lanes:
-            lane.close()
-        self.programs.close()
-        self.release_idle_memory(0)
 
 
 def _milliseconds(first: cl.Event, last: cl.Event) -> float:

@@ -1,0 +1,143 @@
+"""uvicorn's HTTP protocol, wrapped so that a body is received straight into its buffer and stalled peers are dropped.
+
+This is the only file that touches uvicorn's internals; tests/server/test_connection.py fails if they change. The app
+does not need it: under any other ASGI server, bodies arrive as ordinary messages.
+"""
+
+import asyncio
+from typing import Any
+
+import httptools
+from starlette.types import Scope
+from uvicorn import Config
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.server import ServerState
+
+_STATE_KEY = "farop.connection"
+_CHECKS_PER_TIMEOUT = 4
+# Whatever arrives with the head is copied several times over. uvicorn stops reading once it holds more than 64 KiB.
+_SCRATCH_BYTES = 72 * 1024
+_scratch = memoryview(bytearray(_SCRATCH_BYTES))
+
+
+class Connection(asyncio.BufferedProtocol):
+    """A wrapper and not a subclass, as uvloop ignores `get_buffer` on any `asyncio.Protocol`."""
+
+    def __init__(
+        self,
+        config: Config,
+        server_state: ServerState,
+        app_state: dict[str, Any],
+        _loop: asyncio.AbstractEventLoop | None = None,
+        *,
+        stall_timeout: float,
+    ) -> None:
+        self._http = HttpToolsProtocol(config, server_state, {**app_state, _STATE_KEY: self}, _loop)
+        self._stall_timeout = stall_timeout
+        self._body_left = 0
+        """Bytes of the current body that are to come, once the parser has been left out of it."""
+        self._target: memoryview | None = None
+        self._filled: asyncio.Future[bool] | None = None
+        self._progress = 0
+        self._last_seen: tuple[object, ...] = ()
+        self._still_checks = 0
+        self._lost = False
+
+    @staticmethod
+    def of(scope: Scope) -> "Connection | None":
+        return scope.get("state", {}).get(_STATE_KEY)  # type: ignore[no-any-return]
+
+    def is_lost(self) -> bool:
+        return self._lost
+
+    def has_message(self) -> bool:
+        """Whether ASGI's `receive` will return without waiting for the peer."""
+        cycle = self._http.cycle
+        return bool(cycle.body) or not cycle.more_body
+
+    def can_receive_into(self, scope: Scope) -> bool:
+        """Whether the next byte of this request's body is the next one on the socket."""
+        cycle = self._http.cycle
+        is_current = cycle.scope["state"] is scope["state"]
+        return is_current and cycle.more_body and not (cycle.body or cycle.waiting_for_100_continue or self._lost)
+
+    async def receive_into(self, target: memoryview, body_left: int) -> bool:
+        """Fills `target` from a body of known length. Says False if the peer stalls or goes."""
+        self._body_left, self._target = body_left, target
+        self._filled = self._http.loop.create_future()
+        self._http.flow.resume_reading()
+        try:
+            return await self._filled
+        finally:
+            self._target = self._filled = None
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        if self._target is not None:
+            return self._target
+        return _scratch[: self._body_left] if self._body_left else _scratch
+
+    def buffer_updated(self, nbytes: int) -> None:
+        http = self._http
+        if not self._body_left:
+            if http.cycle is not None and not http.cycle.response_complete:
+                self._progress += 1
+            http.data_received(_scratch[:nbytes])  # type: ignore[arg-type]
+            return
+        self._body_left -= nbytes
+        if self._target is None:
+            http.on_body(bytes(_scratch[:nbytes]))
+        elif nbytes < len(self._target):
+            self._target = self._target[nbytes:]
+            self._progress += 1
+        else:
+            self._progress += 1
+            self._end_wait(True)
+            if self._body_left:
+                http.flow.pause_reading()
+        if not self._body_left:
+            # The parser is still counting the bytes that it never saw, so the next request gets a new one.
+            http.on_message_complete()
+            http.parser = httptools.HttpRequestParser(http)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._http.connection_made(transport)  # type: ignore[arg-type]
+        self._check_later()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._lost = True
+        self._watchdog.cancel()
+        self._end_wait(False)
+        self._http.connection_lost(exc)
+        self._http.app_state = {}
+
+    def pause_writing(self) -> None:
+        self._http.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._progress += 1
+        self._http.resume_writing()
+
+    def _end_wait(self, filled: bool) -> None:
+        self._target = None
+        if self._filled is not None and not self._filled.done():
+            self._filled.set_result(filled)
+
+    def _check_later(self) -> None:
+        self._watchdog = self._http.loop.call_later(self._stall_timeout / _CHECKS_PER_TIMEOUT, self._check)
+
+    def _check(self) -> None:
+        """Drops a peer that stalls in a head, in a body that is received in place or was refused, or in reading."""
+        http = self._http
+        unsent = http.transport.get_write_buffer_size()
+        between_requests = http.cycle is None or http.cycle.response_complete
+        awaited = unsent or self._target is not None or (between_requests and http.timeout_keep_alive_task is None)
+        seen = id(http.cycle), self._progress, unsent
+        self._still_checks = self._still_checks + 1 if awaited and seen == self._last_seen else 0
+        self._last_seen = seen
+        if self._still_checks < _CHECKS_PER_TIMEOUT:
+            self._check_later()
+        elif self._target is not None:
+            self._end_wait(False)  # The app answers 408.
+            self._check_later()
+        else:
+            http.transport.abort()

@@ -1,0 +1,44 @@
+"""Idempotency-Key: a request that changes the server takes effect once, however often it is sent."""
+
+import asyncio
+import hashlib
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+
+from farop.protocol.errors import Invalid
+from farop_service.engine.jobs import Kept, Output
+from farop_service.lru import Lru
+
+REMEMBERED = 32768
+"""Answers for each token."""
+
+Outputs = dict[str, Output]
+
+
+class Replays:
+    def __init__(self) -> None:
+        self._answers: dict[int, Lru[bytes, tuple[bytes, Outputs]]] = defaultdict(lambda: Lru(REMEMBERED))
+        self._running: dict[tuple[int, bytes], asyncio.Event] = {}
+
+    async def once(self, tenant: int, key: bytes, request: object, run: Callable[[], Awaitable[Outputs]]) -> Outputs:
+        """Only answers with no data are remembered. `request` says what was asked, to catch a key used for another."""
+        key, fingerprint = _digest(key), _digest(repr(request).encode())
+        while first := self._running.get((tenant, key)):
+            await first.wait()
+        if remembered := self._answers[tenant].get(key):
+            if remembered[0] != fingerprint:
+                raise Invalid("this Idempotency-Key was used for a different request", "idempotency_key_reused")
+            return remembered[1]
+        over = self._running[tenant, key] = asyncio.Event()
+        try:
+            outputs = await run()
+            if all(isinstance(output, Kept) for output in outputs.values()):
+                self._answers[tenant].put(key, (fingerprint, outputs), max(len(outputs), 1))
+            return outputs
+        finally:
+            del self._running[tenant, key]
+            over.set()
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=16).digest()
