@@ -10,21 +10,21 @@ from farop.errors import UnknownOperator
 
 
 class Signature:
-    """One entry of /v1/ops. Inputs come first, then parameters. What is missing or unknown is the server's to say."""
+    """One entry of /v1/ops. What is missing or unknown in a call is the server's to say."""
 
     def __init__(self, entry: Mapping[str, Any]) -> None:
         self.entry = entry
         self.name: str = entry["name"]
         self.inputs = [operand["name"] for operand in entry["inputs"]]
-        self._positional = [*self.inputs, *entry["params"]]
+        self.positional = _positional_order(entry)
         self._variadic = {operand["name"] for operand in entry["inputs"] if operand["variadic"]}
         self._numbers = {operand["name"] for operand in entry["inputs"] if operand["number"]}
 
     def bind(self, args: Sequence[Any], params: dict[str, Any]) -> dict[str, Any]:
         """The inputs of a call. `params` starts as its keyword arguments, and is left holding its parameters."""
-        if len(args) > len(self._positional):
-            raise TypeError(f"{self.name}({', '.join(self._positional)}) was given {len(args)} arguments")
-        for name, value in zip(self._positional, args, strict=False):
+        if len(args) > len(self.positional):
+            raise TypeError(f"{self.name}({', '.join(self.positional)}) was given {len(args)} arguments")
+        for name, value in zip(self.positional, args, strict=False):
             if name in params:
                 raise TypeError(f"{self.name}() was given {name} twice")
             params[name] = value
@@ -53,6 +53,12 @@ class Signature:
         return any(
             value is not None and not np.isscalar(value) for name, value in inputs.items() if name != "condition"
         )
+
+
+def _positional_order(entry: Mapping[str, Any]) -> list[str]:
+    """Inputs and then parameters, but optional inputs yield to a required parameter: `pad(x, pad_width, mode)`."""
+    last = [operand["name"] for operand in entry["inputs"] if operand["optional"] and entry["required"]]
+    return [*(operand["name"] for operand in entry["inputs"] if operand["name"] not in last), *entry["params"], *last]
 
 
 def is_bare(value: Any) -> bool:

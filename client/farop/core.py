@@ -1,6 +1,8 @@
 """What Client and AsyncClient do, written once."""
 
+import asyncio
 from collections.abc import Coroutine, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,7 @@ class Core:
         self.session = self.link.session
         self.runner = Runner(self.link)
         self.catalogue = Catalogue()
+        self._loading = asyncio.Lock()
         self._specs: dict[bytes, Spec] = {}
 
     def drive(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
@@ -38,16 +41,17 @@ class Core:
 
     async def load_catalogue(self) -> Catalogue:
         if not self.catalogue:
-            self.catalogue = Catalogue.of(await self.ops())
+            async with nullcontext() if self.session.blocking else self._loading:
+                self.catalogue = self.catalogue or Catalogue.of(await self.ops())
         return self.catalogue
 
     async def ops(self) -> list[dict[str, Any]]:
         """The server's operators, each with its inputs, parameters and an example."""
-        return list((await self.session.get("/v1/ops"))["ops"])
+        return list((await self.session.get("/v1/ops", "ops"))["ops"])
 
     async def device(self) -> dict[str, Any]:
         """The server's device: its name, type, driver, memory, dtypes and limits."""
-        return dict(await self.session.get("/v1/device"))
+        return dict(await self.session.get("/v1/device", "name"))
 
     def call(
         self, op: str, args: Sequence[Any], params: dict[str, Any], inputs: Mapping[str, Any] | None = None

@@ -52,7 +52,7 @@ async def get(session: Session, path: str, out: Mapping[str, Array]) -> Wire:
 
 async def _read(answer: Answer, out: Mapping[str, Array], progress: Progress | None) -> Wire:
     if _HEAD_LENGTH not in answer.headers:
-        return dict(await read_json(answer))
+        return await read_json(answer, ["outputs", "id"])
     body = answer.body
     text = memoryview(bytearray(binary.head_length(answer.headers[_HEAD_LENGTH])))
     await body.read_into(text)

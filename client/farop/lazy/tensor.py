@@ -39,6 +39,25 @@ def _equality(op: str) -> Any:
     )
 
 
+def _logical(op: str) -> Callable[..., "Tensor"]:
+    """In NumPy `&` on integers is bitwise, so it must not quietly mean logical_and."""
+
+    def method(*operands: Any) -> "Tensor":
+        if not all(map(_is_bool, operands)):
+            raise TypeError(f"& | ^ and ~ need bool tensors; compare first, or call {op}")
+        return operands[0]._apply(op, *operands)  # type: ignore[no-any-return]
+
+    return method
+
+
+def _is_bool(operand: Any) -> bool:
+    if not isinstance(operand, Tensor):
+        return bool(np.asarray(operand).dtype == bool)
+    # The usual masks are known without asking the server.
+    op = operand._value.op if isinstance(operand._value, Node) else ""
+    return op.startswith(("less", "greater", "equal", "not_equal", "logical")) or operand.dtype == bool
+
+
 def _sizes(arguments: tuple[Any, ...]) -> Any:
     """Lets a method take `2, 3` or `(2, 3)`."""
     return arguments[0] if len(arguments) == 1 and not isinstance(arguments[0], int | np.integer) else arguments
@@ -203,16 +222,16 @@ class Tensor:
     max, min, argmax, argmin = _method("max"), _method("min"), _method("argmax"), _method("argmin")
     any, all, clip, round = _method("any"), _method("all"), _method("clip"), _method("round")
 
-    __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("logical_not")
+    __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _logical("logical_not")
     __add__, __radd__ = _method("add"), _reflected("add")
     __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
     __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
     __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
     __pow__, __rpow__ = _method("power"), _reflected("power")
     __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
-    __and__, __rand__ = _method("logical_and"), _reflected("logical_and")
-    __or__, __ror__ = _method("logical_or"), _reflected("logical_or")
-    __xor__, __rxor__ = _method("logical_xor"), _reflected("logical_xor")
+    __and__ = __rand__ = _logical("logical_and")
+    __or__ = __ror__ = _logical("logical_or")
+    __xor__ = __rxor__ = _logical("logical_xor")
     __lt__, __le__ = _method("less"), _method("less_equal")
     __gt__, __ge__ = _method("greater"), _method("greater_equal")
     __eq__, __ne__ = _equality("equal"), _equality("not_equal")

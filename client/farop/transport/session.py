@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import httpx
@@ -29,12 +30,14 @@ class Answer(NamedTuple):
     body: Download
 
 
-async def read_json(answer: Answer) -> Any:
+async def read_json(answer: Answer, fields: Sequence[str] = ()) -> dict[str, Any]:
+    """An object, which must have one of `fields` if any are given."""
     text = await answer.body.read_rest()
-    try:
-        return json_codec.loads(text)
-    except Malformed:
-        raise Error(f"this is not a farop server: it answered {text[:80]!r}", "bad_answer") from None
+    with suppress(Malformed):
+        document = json_codec.loads(text)
+        if isinstance(document, dict) and (not fields or document.keys() & fields):
+            return document
+    raise Error(f"this is not a farop server: it answered {text[:80]!r}", "bad_answer")
 
 
 class Session:
@@ -60,8 +63,8 @@ class Session:
         else:
             await self._transport.aclose()
 
-    async def get(self, path: str) -> Any:
-        return await self.request("GET", path, (), (), read_json)
+    async def get(self, path: str, field: str) -> Any:
+        return await self.request("GET", path, (), (), lambda answer: read_json(answer, [field]))
 
     async def post(self, path: str, body: bytes, retries: int | None = None) -> Any:
         return await self.request("POST", path, [(b"content-type", b"application/json")], [body], read_json, retries)

@@ -44,7 +44,10 @@ class Settings:
         uds = options.get("uds")
         self.url = f"unix://{os.fspath(uds)}" if uds else _normal_url(url or os.environ.get("FAROP_URL") or DEFAULT_URL)
         self.uds = self.url.removeprefix("unix:").removeprefix("//") if self.url.startswith("unix:") else None
-        self.base = httpx.URL("http://localhost" if self.uds else self.url)
+        try:
+            self.base = httpx.URL("http://localhost" if self.uds else self.url)
+        except httpx.InvalidURL:
+            self.base = httpx.URL()
         if self.base.scheme not in ("http", "https") or not self.base.host:
             raise ValueError(f"{self.url!r} is no server address; use http://host:port, https://... or unix:///path")
         if self.base.userinfo:
