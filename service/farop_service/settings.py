@@ -56,8 +56,8 @@ class Settings(RuntimeOptions):
     """The depth of lists and objects in a parameter."""
     max_nodes: PositiveInt = PlanLimits.max_nodes
     """Nodes in a graph. It may have four times as many inputs, and as many outputs."""
-    max_work: PositiveInt = PlanLimits.max_work
-    """Scalar operations in a request, roughly."""
+    max_work: PositiveInt | None = None
+    """Scalar operations in a request, roughly. By default 2^44 on a GPU and 2^40 on a CPU."""
     max_inflight: Bytes | None = None
     """Device bytes that requests in progress hold together; others wait. By default --max-memory."""
     max_buffered: Bytes = ByteSize(2 << 30)

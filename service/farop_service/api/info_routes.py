@@ -15,7 +15,7 @@ from farop_service.api.run_routes import known_operator
 from farop_service.engine import Engine
 
 _LIMITS = (
-    *("max_body", "max_json", "max_nesting", "max_nodes", "max_work", "max_buffered", "max_queue", "max_tensors"),
+    *("max_body", "max_json", "max_nesting", "max_nodes", "max_buffered", "max_queue", "max_tensors"),
     *("max_plans", "max_programs", "max_regions", "stall_timeout", "kernel_timeout", "keep_alive"),
 )
 
@@ -84,6 +84,7 @@ def _device(engine: Engine, tenant: int) -> dict[str, Any]:
             "max_tensor_bytes": runtime.target.max_buffer_bytes,
             "max_memory": engine.memory_limit,
             "max_inflight": engine.max_inflight,
+            "max_work": engine.planning.limits.max_work,
             "quota": residents.quota,
             **{name: getattr(engine.settings, name) for name in _LIMITS},
         },

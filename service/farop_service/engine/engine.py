@@ -42,7 +42,7 @@ class Engine:
         quota = int(settings.quota or self.memory_limit // max(len(settings.token), 1))
         self.residents = Residents(owner, quota, settings.max_tensors, self._memory_freed)
         self.regions = Regions(settings.max_regions)
-        self.planning = Planning(settings)
+        self.planning = Planning(settings, self.runtime.info["type"] == "gpu")
         self.visits = 0
         self.losses = 0
         self._replays = Replays()

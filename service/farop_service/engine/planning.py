@@ -24,8 +24,8 @@ class Planned(NamedTuple):
 
 
 class Planning:
-    def __init__(self, settings: Settings) -> None:
-        self._limits = PlanLimits(settings.max_nodes, settings.max_work)
+    def __init__(self, settings: Settings, on_gpu: bool) -> None:
+        self.limits = PlanLimits(settings.max_nodes, settings.max_work or (PlanLimits.max_work if on_gpu else 2**40))
         self.cache: Lru[tuple[bytes, tuple[Input, ...]], Planned] = Lru(settings.max_plans)
 
     async def plan(self, job: Job, inputs: Mapping[str, Input], target: Target) -> Planned:
@@ -33,7 +33,7 @@ class Planning:
         planned = self.cache.get(key)
         if planned is None:
             graph = dataclasses.replace(job.graph, inputs=inputs)
-            verdict = await asyncio.to_thread(planner.validate, graph, target, self._limits)
+            verdict = await asyncio.to_thread(planner.validate, graph, target, self.limits)
             planned = Planned(verdict, _own_bytes(verdict))
             if verdict.plan is not None:
                 self.cache.put(key, planned, 1 + (len(graph.nodes) + len(inputs) + len(graph.outputs)) // 8)

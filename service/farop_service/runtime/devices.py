@@ -12,6 +12,7 @@ import pyopencl as cl
 from farop_service.plan import Target
 from farop_service.runtime import pocl
 from farop_service.runtime.errors import NoDevice
+from farop_service.runtime.options import RuntimeOptions
 
 log = logging.getLogger("farop")
 
@@ -74,7 +75,8 @@ def is_gpu(device: cl.Device) -> bool:
     return not device.type & cl.device_type.CPU
 
 
-def target_for(device: cl.Device, kernels: str) -> Target:
+def target_for(device: cl.Device, options: RuntimeOptions) -> Target:
+    kernels = options.kernels
     gpu_style = is_gpu(device) if kernels == "auto" else kernels != "cpu"
     ptx = 0
     if gpu_style and kernels != "portable" and "cl_nv_device_attribute_query" in device.extensions:
@@ -89,6 +91,7 @@ def target_for(device: cl.Device, kernels: str) -> Target:
         max_parameter_bytes=device.max_parameter_size,
         max_buffer_bytes=device.max_mem_alloc_size,
         float64="cl_khr_fp64" in device.extensions,
+        tuned_from=options.tuned_from,
     )
 
 

@@ -2,8 +2,10 @@
 
 from typing import Literal
 
-from pydantic import ByteSize, Field, PositiveInt
+from pydantic import ByteSize, Field, NonNegativeInt, PositiveInt
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from farop_service.plan import Target
 
 
 class RuntimeOptions(BaseSettings):
@@ -13,6 +15,8 @@ class RuntimeOptions(BaseSettings):
     """auto (a GPU if there is one, else the CPU), gpu, cpu, gpu:N for the Nth GPU, or part of a device's name."""
     kernels: Literal["auto", "gpu", "portable", "cpu"] = "auto"
     """The style of kernel, if not the device's own. portable is the GPU style without inline PTX."""
+    tuned_from: NonNegativeInt = Target.tuned_from
+    """Elements from which work gets kernels tuned to its kind of shape, which are more often compiled anew."""
     staging: bool = False
     """Move tensors through staging buffers, as on a GPU, even where the device can use host memory in place."""
     max_memory: ByteSize | None = Field(None, gt=0)

@@ -48,7 +48,7 @@ class Runtime:
         """Opens the device and runs a kernel on it, or raises NoDevice."""
         device = devices.choose(options.device)
         self.info = devices.describe(device)
-        self.target = devices.target_for(device, options.kernels)
+        self.target = devices.target_for(device, options)
         self.memory_limit = int(options.max_memory or devices.usable_memory(device))
         # OpenCL promises coherence only through map and unmap; PoCL is known to work on the host's own bytes.
         self.in_place = device.platform.name == pocl.PLATFORM and not devices.is_gpu(device) and not options.staging
