@@ -24,7 +24,9 @@ def check(op, got, inputs, **params):
         assert_within_ulps(got, want, 4 if want.itemsize > 2 else 1, label)
     elif is_float(want.dtype) and (roundings := _roundings(op, inputs, params, widened(want))) is not None:
         computed_in = np.finfo(np.float64 if want.itemsize == 8 else np.float32)
-        allowed = roundings * float(computed_in.eps) + 4 * float(computed_in.smallest_subnormal)
+        # gelu multiplies a weight that may be subnormal by x, which is then about -14, or -38 in float64.
+        subnormals = 64 if op == "gelu" else 4
+        allowed = roundings * float(computed_in.eps) + subnormals * float(computed_in.smallest_subnormal)
         assert_close(got, want, atol=allowed, ulps=1, label=label)
     else:
         assert_equal(got, want, label)
