@@ -9,8 +9,8 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("unroll")
 #define GROUP_OF(size) __attribute__((reqd_work_group_size(size, 1, 1)))
-#define PASTE(a, b) a##b
-#define TYPED(name, type) PASTE(name##_, type)
+#define PASTE(name, type) name##_##type
+#define TYPED(name, type) PASTE(name, type)
 
 #if WIDE_INDEX
 typedef long idx;

@@ -29,6 +29,9 @@ class Runner:
         fields = fields or {"tuned_from": 0, "gpu": True, "ptx": 0, "max_group_size": 256, "local_bytes": 48 << 10}
         self.target = dataclasses.replace(device().target, **fields | overrides)
 
+    def with_target(self, **overrides):
+        return Runner("generic", **dataclasses.asdict(self.target) | overrides)
+
     def plan(self, graph):
         verdict = planner.validate(graph, self.target)
         assert not verdict.faults, verdict.faults

@@ -8,7 +8,7 @@ are visibly consecutive and aligned, which is how any chain of layout operators 
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from farop_service.codegen.expr import Address, Expr, Gate, Name, Size
@@ -65,6 +65,9 @@ class AffineScope(Scope):
 
     def constant(self, value: int) -> "AffineIndex":
         return AffineIndex(self, {}, value)
+
+    def real(self, value: float, ctype: str) -> Expr:
+        return self.once((value, ctype), partial(super().real, value, ctype))
 
     def size(self, value: int, role: str, ctype: str = "idx") -> Expr:
         if ctype == "idx":

@@ -4,10 +4,11 @@ Operators describe where they read with `+ - * // %` on an Index. This plain kin
 does not depend on any size. `affine.py` has the kind that tuned kernels use.
 """
 
+import struct
 from collections.abc import Hashable
 from typing import Union
 
-from farop_service.codegen.expr import Address, Expr, Gate, Name, Size
+from farop_service.codegen.expr import Address, Constant, Expr, Gate, Name, Size
 
 INT_MAX = 2**31 - 1
 
@@ -43,6 +44,10 @@ class Scope:
 
     def size(self, value: int, role: str, ctype: str = "idx") -> Expr:
         return Size(value, None, ctype)
+
+    def real(self, value: float, ctype: str) -> Expr:
+        """A float or double that comes from a shape, as a kernel argument."""
+        return Constant(ctype, struct.pack("<d" if ctype == "double" else "<f", value))
 
     def quotient(self, numerator: Expr, high: int, divisor: int) -> Expr:
         """`numerator // divisor`, for a numerator from 0 to `high`."""

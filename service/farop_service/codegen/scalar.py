@@ -3,6 +3,9 @@
 from collections.abc import Generator
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
+from farop.protocol import dtypes
 from farop_service.codegen.expr import Expr, Gate, Library, Name, all_of
 from farop_service.codegen.position import Position
 
@@ -63,6 +66,13 @@ class Scalar(NamedTuple):
             value = Expr(VALUE_TYPE[dtype], f"({VALUE_TYPE[dtype]}){{}}", value)
         # Which NaN an instruction yields depends on the operand order that the compiler picks.
         return cls(dtype, function("canonical", value) if dtype in ("float32", "float64") else value, value)
+
+    @classmethod
+    def literal(cls, dtype: str, number: float) -> "Scalar":
+        """A number of our own, which is part of the source. A caller's numbers are Constants."""
+        bits = int.from_bytes(np.array(number, dtypes.NUMPY[dtype]).tobytes(), "little")
+        ctype, unsigned = STORED_TYPE[dtype], STORED_TYPE[f"uint{8 * dtypes.ITEMSIZE[dtype]}"]
+        return cls.from_stored(dtype, Name(ctype, f"as_{ctype}(({unsigned}){bits}UL)"))
 
     @classmethod
     def zero(cls, dtype: str) -> "Scalar":

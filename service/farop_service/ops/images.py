@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from farop_service.codegen.index import Coordinate
 from farop_service.codegen.position import Position
@@ -26,10 +26,11 @@ def _margins(given: Any) -> Any:
     return [_both(axis) for axis in _both(given)]
 
 
+Margin = Annotated[Count, Field(lt=2**31)]
 Both = BeforeValidator(_both)
 Pair = Annotated[tuple[Positive, Positive], Both]
 """`[height, width]`, or one number for both."""
-Margins = Annotated[tuple[tuple[Count, Count], tuple[Count, Count]], BeforeValidator(_margins)]
+Margins = Annotated[tuple[tuple[Margin, Margin], tuple[Margin, Margin]], BeforeValidator(_margins)]
 """`[[top, bottom], [left, right]]`, ONNX's `[top, left, bottom, right]`, `[height, width]`, or one number."""
 NO_MARGINS = ((0, 0), (0, 0))
 
