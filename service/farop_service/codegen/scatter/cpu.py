@@ -1,0 +1,42 @@
+"""scatter on a CPU: one launch, in which each core owns a stretch of the slots."""
+
+from farop_service.codegen.kernel import groups_for
+from farop_service.codegen.map import MIN_STRETCH
+from farop_service.codegen.scalar import STORED_TYPE
+from farop_service.codegen.scatter.job import Job
+
+MAX_UNROLLED_ROW = 4
+
+
+def lower_on_cpu(job: Job) -> None:
+    region = job.region
+    elements = (job.count + (0 if job.in_place else job.slots)) * job.row
+    stretch = max(groups_for(job.slots, min(region.target.compute_units, elements // MIN_STRETCH + 1)), 1)
+    items = max(groups_for(job.slots, stretch), 1)
+    chained = job.value_size > job.itemsize and job.function in ("add", "sub", "mul")
+
+    kernel = job.kernel("scatter_cpu", CHAINED=int(chained), EPILOGUE=int(region.has_epilogue))
+    if region.has_epilogue:
+        kernel.buffers(table=region.scratch(STORED_TYPE[job.dtype], job.itemsize, region.result.size))
+        job.add_result(kernel)
+    else:
+        kernel.buffers(table=region.output())
+    if not job.in_place:
+        job.add_data(kernel)
+    job.add_indices(kernel)
+    job.add_updates(kernel)
+    job.add_arithmetic(kernel)
+    kernel.sizes(stretch=stretch)
+    if region.tuned and job.row <= MAX_UNROLLED_ROW:
+        kernel.define(ROW=job.row)
+    else:
+        kernel.sizes(ROW=job.row)
+    if chained:
+        buckets = min(stretch, job.count) | 1
+        kernel.sizes(buckets=buckets)
+        kernel.buffers(
+            all_heads=region.scratch("idx", 8, items * buckets),
+            links=region.scratch("idx", 8, job.count),
+            all_sums=region.scratch("float", 4, items * job.row),
+        )
+    kernel.launch("scatter_stretch", items, 1)
