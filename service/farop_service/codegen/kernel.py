@@ -24,6 +24,9 @@ Extents = Mapping[str, int]
 Lanes = Callable[..., Sequence[Position]]
 """Given an Index for each variable, the position of each lane."""
 
+Adjust = Callable[[Position, Expr], Reader[Expr]]
+"""Finishes a result with the help of operands, before it is rounded."""
+
 
 def groups_for(items: int, size: int) -> int:
     """How many groups of `size` cover the items."""
@@ -99,13 +102,23 @@ class Kernel:
 
         self.read_slot(name, extents, reader, stored)
 
-    def store_slot(self, name: str, extents: Extents, lanes: Lanes, stored: bool = False) -> None:
+    def store_slot(
+        self, name: str, extents: Extents, lanes: Lanes, stored: bool = False, adjust: Adjust | None = None
+    ) -> None:
         """A slot that takes results, rounds them unless they are `stored` bits, runs the epilogue and stores."""
         scope, variables = self._variables(extents)
         positions = lanes(*variables)
         dtype = self._region.result.dtype
         ctype, convert = (STORED_TYPE[dtype], Scalar.from_stored) if stored else (VALUE_TYPE[dtype], Scalar.from_value)
-        results = [convert(dtype, Name(ctype, f"values[{lane}]")) for lane in range(len(positions))]
+
+        def reader() -> Reader[Sequence[Scalar]]:
+            elements = []
+            for lane, position in enumerate(positions):
+                given = Name(ctype, f"values[{lane}]")
+                elements.append(convert(dtype, (yield from adjust(position, given)) if adjust else given))
+            return elements
+
+        results = self._region.read(reader())
         self._add_slot(name, extents, f"const {ctype} *values", [], self._region.finish(positions, results), scope)
 
     def map_slot(self, name: str, extents: Extents, lanes: Lanes) -> None:

@@ -1,0 +1,208 @@
+// What a reduction or a normaliser computes, apart from how work-items cover the tensor. Elements have type T,
+// and what is known of a set of them is a State:
+//
+//   empty()                  of no elements
+//   single(value, place)     of one, at this place along the reduced axes
+//   merge(a, b)              of two sets together
+//   summarise(values, ...)   of a batch: BATCH runs of RUN neighbours, where run r starts at place first + r * step.
+//                            Only runs with r * step < left count; the others repeat run 0.
+//
+// A reduction ends with result(state). A normaliser ends with normalised(conclude(state), value) for each element.
+// Nothing here branches: a branch would let the compiler delay a batch's loads until each is needed.
+
+#define EACH_RUN UNROLLED for (int run = 0; run < BATCH; run++)
+#define EACH_OF_RUN UNROLLED for (int i = run * RUN; i < (run + 1) * RUN; i++)
+#define COUNTS (run == 0 || run * step < left)
+
+#if defined(COMBINE)
+// sum, mean, prod, max, min, any and all. A batch is combined as Brief, which may be narrower than Total.
+typedef Total State;
+
+INLINE State empty(void) { return NEUTRAL; }
+INLINE State single(T value, idx place) { return LOGICAL ? value != 0 : (Total)value; }
+INLINE State merge(State a, State b) { return TYPED(COMBINE, Total)(a, b); }
+
+INLINE State summarise(const T *values, idx first, idx step, idx left)
+{
+    Brief runs[BATCH];
+    EACH_RUN {
+        EACH_OF_RUN {
+            const Brief term = LOGICAL ? values[i] != 0 : (Brief)values[i];
+            runs[run] = i % RUN ? TYPED(COMBINE, Brief)(runs[run], term) : term;
+        }
+        runs[run] = IDEMPOTENT || COUNTS ? runs[run] : NEUTRAL;
+    }
+    UNROLLED for (int span = 1; span < BATCH; span *= 2)
+        EACH_RUN if (run % (2 * span) == 0 && run + span < BATCH)
+            runs[run] = TYPED(COMBINE, Brief)(runs[run], runs[run + span]);
+    return runs[0];
+}
+
+#define result(state) (Result)(AVERAGE ? (state) / (Total)length : (state))
+
+#elif defined(BETTER)
+// argmax and argmin.
+typedef struct { Total value; Place place; } State;
+
+// NaN is better than any number.
+#if SELECT_LAST
+#define REPLACES(later, earlier) ((later BETTER earlier) | (later == earlier) | (later != later))
+#else
+#define REPLACES(later, earlier) (!((earlier BETTER later) | (earlier == later)) & (earlier == earlier))
+#endif
+
+INLINE State single(T value, idx place) { const State state = {value, (Place)place}; return state; }
+INLINE State empty(void) { const State state = {NEUTRAL, SELECT_LAST ? -1 : LAST_PLACE}; return state; }
+
+INLINE State merge(State a, State b)
+{
+    const bool second = a.place < b.place ? REPLACES(b.value, a.value) : !REPLACES(a.value, b.value);
+    const State state = {second ? b.value : a.value, second ? b.place : a.place};
+    return state;
+}
+
+INLINE State summarise(const T *values, idx first, idx step, idx left)
+{
+    T best = values[0];
+    uchar at = 0;
+    EACH_RUN EACH_OF_RUN if (i) {
+        const bool replaces = (!SELECT_LAST || COUNTS) & REPLACES(values[i], best);
+        best = replaces ? values[i] : best;
+        at = replaces ? i : at;
+    }
+    return single(best, (Place)first + at / RUN * (Place)step + at % RUN);
+}
+
+#define result(state) (Result)(state).place
+
+#elif defined(LOGARITHM)
+// softmax and log_softmax. `total` is the sum of exp(value - top). `top` is never -infinity, which would make NaNs.
+typedef struct { Total top, total; } State;
+typedef struct { T top, factor; } Norm;
+
+// PoCL defines exp and log as macros, which TYPED would expand.
+#if DOUBLE
+#define EXP exp_double
+#define LOG log_double
+#else
+#define EXP exp_float
+#define LOG log_float
+#endif
+
+// exp(x) for x <= 0. Its error grows with -x, which neither a sum of weights nor a 16-bit result can show.
+INLINE T weight(T x)
+{
+#if PTX && !DOUBLE
+    T y;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x * M_LOG2E_F));
+    return y;
+#else
+    return EXP(x);
+#endif
+}
+
+#define HIGHER(a, b) (GPU ? fmax(a, b) : a > b ? a : b)
+
+INLINE State empty(void) { const State state = {NEUTRAL, 0}; return state; }
+
+INLINE State single(T value, idx place)
+{
+    const T top = HIGHER(value, NEUTRAL);
+    const State state = {top, weight(value - top)};
+    return state;
+}
+
+INLINE State merge(State a, State b)
+{
+    const bool rises = b.top > a.top;
+    const Total fall = weight(-fabs((T)a.top - (T)b.top));
+    const State state = {rises ? b.top : a.top, (rises ? a.total : b.total) * fall + (rises ? b.total : a.total)};
+    return state;
+}
+
+INLINE State summarise(const T *values, idx first, idx step, idx left)
+{
+    T top = NEUTRAL, total = 0;
+    EACH_RUN EACH_OF_RUN top = HIGHER(values[i], top);
+    EACH_RUN {
+        T sum = weight(values[run * RUN] - top);
+        EACH_OF_RUN if (i % RUN) sum += weight(values[i] - top);
+        total += COUNTS ? sum : 0;
+    }
+    const State state = {top, total};
+    return state;
+}
+
+INLINE Norm conclude(PARAMS, State state)
+{
+    const Norm norm = {state.top, LOGARITHM ? LOG(state.total) : TYPED(reciprocal, T)(state.total)};
+    return norm;
+}
+
+INLINE T normalised(Norm norm, T value)
+{
+    const T below = value - norm.top;
+    return LOGARITHM ? below - norm.factor : (FLOAT16 ? weight(below) : EXP(below)) * norm.factor;
+}
+
+#else
+// layer_norm. The mean is `centre + offset`, so it keeps its precision when it dwarfs the spread. `squares` is the
+// sum of squared distances from it, merged as Chan, Golub and LeVeque do.
+typedef struct { Total count, centre, offset, squares; } State;
+typedef struct { T centre, offset, factor; } Norm;
+
+INLINE State empty(void) { const State state = {0, 0, 0, 0}; return state; }
+INLINE State single(T value, idx place) { const State state = {1, value, 0, value - value}; return state; }
+
+INLINE State merge(State a, State b)
+{
+    const Total count = a.count + b.count, share = b.count * TYPED(reciprocal, Total)(count > 0 ? count : 1);
+    const Total from = a.count > 0 ? a.centre : b.centre, offset = a.count > 0 ? a.offset : b.offset;
+    const Total gap = (b.centre - from) + (b.offset - offset), shift = fma(gap, share, offset), centre = from + shift;
+    const State state = {count, centre, shift - (centre - from), fma(gap * share * a.count, gap, a.squares + b.squares)};
+    return state;
+}
+
+INLINE State summarise(const T *values, idx first, idx step, idx left)
+{
+    T count = 0, sum = 0, residue = 0, squares = 0;
+    EACH_RUN {
+        count += COUNTS ? RUN : 0;
+        EACH_OF_RUN sum = fma(values[i], (T)COUNTS, sum);
+    }
+    const T share = TYPED(reciprocal, T)(count), centre = sum * share;
+    EACH_RUN {
+        T run_residue = 0, run_squares = 0;
+        EACH_OF_RUN {
+            run_residue += values[i] - centre;
+            run_squares = fma(values[i] - centre, values[i] - centre, run_squares);
+        }
+        residue += COUNTS ? run_residue : 0;
+        squares += COUNTS ? run_squares : 0;
+    }
+    const State state = {count, centre, residue * share, TYPED(relu, T)(fma(-residue * share, residue, squares))};
+    return state;
+}
+
+INLINE Norm conclude(PARAMS, State state)
+{
+    const T centre = state.centre, variance = state.squares * TYPED(reciprocal, Total)(state.count);
+    const Norm norm = {centre, state.centre - centre + state.offset, 1 / sqrt(variance + epsilon)};
+    return norm;
+}
+
+INLINE T normalised(Norm norm, T value) { return (value - norm.centre - norm.offset) * norm.factor; }
+#endif
+
+// When outputs are too few to occupy the device, each is folded in parts. One launch SPLITS, leaving a state for
+// each part, and a second GATHERS them.
+#define PARTIAL(output, part) ((global State *)partials)[(part) * outputs + (output)]
+
+#if GATHERS
+INLINE State gather(PARAMS, idx output, idx first, idx step)
+{
+    State state = empty();
+    _Pragma("unroll 4") for (idx part = first; part < parts; part += step) state = merge(state, PARTIAL(output, part));
+    return state;
+}
+#endif
