@@ -6,8 +6,18 @@ kernel void map(PARAMS)
 {
     const idx start = get_global_id(0) * stretch, end = min(start + stretch, rows * columns);
     for (idx row = start / columns; row * columns < end; row++) {
-        const idx last = min(end - row * columns, columns);
-        for (idx column = max(start - row * columns, (idx)0); column < last; column++)
+        const idx first = max(start - row * columns, (idx)0), last = min(end - row * columns, columns);
+#if MARGIN
+        // Away from its ends, a row needs none of the clamps and tests that padding brings.
+        const idx inside = clamp((idx)MARGIN, first, last), outside = clamp(columns - MARGIN, inside, last);
+        for (idx column = first; column < inside; column++)
+            many(ARGS, row, column);
+        for (idx column = inside; column < outside; column++)
+            interior(ARGS, row, column - MARGIN);
+        for (idx column = outside; column < last; column++)
+#else
+        for (idx column = first; column < last; column++)
+#endif
             many(ARGS, row, column);
     }
 }

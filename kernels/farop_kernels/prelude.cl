@@ -44,8 +44,12 @@ INLINE ushort pack_float16(float x) { ushort bits; asm("cvt.rn.f16.f32 %0, %1;" 
 INLINE ushort pack_bfloat16(float x) { ushort bits; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
 #else
 #ifdef __F16C__
-// vload_half would keep the loop around it from being vectorised.
-INLINE float unpack_float16(ushort bits) { return __builtin_load_halff((const half *)&bits); }
+// Clang vectorises no loop that loads a half, nor one that calls vstore_half.
+INLINE float unpack_float16(ushort bits)
+{
+    const int magnitude = bits & 0x7FFF, rebiased = (magnitude << 13) + (magnitude >= 0x7C00 ? 224 << 23 : 112 << 23);
+    return as_float((magnitude < 0x400 ? as_uint(magnitude * 0x1p-24f) : rebiased) | (uint)(bits & 0x8000) << 16);
+}
 INLINE ushort round_to_float16(float x) { ushort bits; __builtin_store_halff(x, (half *)&bits); return bits; }
 #else
 INLINE float unpack_float16(ushort bits) { return vload_half(0, (const half *)&bits); }

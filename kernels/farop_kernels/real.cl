@@ -19,13 +19,20 @@ INLINE T F(subtract)(T a, T b) { return a - b; }
 INLINE T F(multiply)(T a, T b) { return a * b; }
 INLINE T F(multiply_add)(T a, T b, T c) { return fma(a, b, c); }
 INLINE T F(divide)(T a, T b) { return a / b; }
-INLINE T F(power)(T a, T b) { return pow(a, b); }
 INLINE T F(negative)(T x) { return -x; }
 INLINE T F(abs)(T x) { return fabs(x); }
 INLINE T F(sqrt)(T x) { return sqrt(x); }
+
+#if defined(T_IS_float) && defined(__SSE4_1__)
+// One instruction each, where PoCL's are calls that stop a loop from being vectorised.
+INLINE T F(floor)(T x) { return __builtin_floorf(x); }
+INLINE T F(ceil)(T x) { return __builtin_ceilf(x); }
+INLINE T F(round)(T x) { return __builtin_rintf(x); }
+#else
 INLINE T F(floor)(T x) { return floor(x); }
 INLINE T F(ceil)(T x) { return ceil(x); }
 INLINE T F(round)(T x) { return rint(x); }
+#endif
 
 // NaN wins, unlike in fmax and fmin.
 #if defined(T_IS_float) && PTX >= 80
@@ -104,6 +111,27 @@ INLINE T F(erf)(T x)
                              -0.0017650675f, 0.000167904428f);
     return copysign(a < 1 ? small : 1 - F(exp)(log_erfc), x);
 }
+#endif
+
+#if defined(T_IS_float) && !GPU && FLOAT64
+// PoCL's pow takes 50 ns. Short series in double are exact enough, and vectorise.
+INLINE T F(power)(T base, T exponent)
+{
+    const T a = fabs(base);
+    const ulong root_half = 0x3FE6A09E667F3BCD, bits = as_ulong((double)a) - root_half;
+    const double m = as_double((bits & 0xFFFFFFFFFFFFF) + root_half), s = (m - 1) / (m + 1), z = s * s;
+    const double ln_m = 2 * s * POLY7(z, 1.0, 1.0 / 3, 1.0 / 5, 1.0 / 7, 1.0 / 9, 1.0 / 11, 1.0 / 13);
+    const double log2_a = a == 0 ? -INFINITY : a < INFINITY ? fma(ln_m, M_LOG2E, (double)((int)(bits >> 32) >> 20)) : a;
+    const double wanted = exponent * log2_a, limited = wanted < -200 ? -200 : wanted > 200 ? 200 : wanted;
+    const double shifted = limited + 0x1.8p52, r = (limited - (shifted - 0x1.8p52)) * M_LN2;
+    const double series = POLY7(r, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320);
+    const T magnitude = (T)(POLY3(r, 1.0, 1.0, series) * as_double((as_ulong(shifted) + 1023) << 52));
+    const int whole = F(floor)(exponent) == exponent, odd = whole & (F(floor)(exponent / 2) != exponent / 2);
+    const T y = (base < 0) & (a < INFINITY) & !whole ? NAN : odd ? copysign(magnitude, base) : magnitude;
+    return (base == 1) | (exponent == 0) | ((a == 1) & (fabs(exponent) == INFINITY)) ? 1 : y;
+}
+#else
+INLINE T F(power)(T base, T exponent) { return pow(base, exponent); }
 #endif
 
 INLINE T F(sigmoid)(T x)

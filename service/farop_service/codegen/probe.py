@@ -20,6 +20,17 @@ class Axis(NamedTuple):
     stride: int
 
 
+class Crossing(NamedTuple):
+    """A transposition, seen as planes whose output is contiguous across and whose input is contiguous down."""
+
+    across: Axis
+    down: Axis
+
+    def flat(self, plane: Index, row: Index, column: Index) -> Index:
+        outer, inner = divmod(plane, self.down.unit // self.across.extent)
+        return (outer * self.down.extent + row) * self.down.unit + inner * self.across.extent + column
+
+
 class Probe:
     """The expressions of a region without an anchor, for a work-item that does the flat positions `lanes` gives."""
 
@@ -69,6 +80,16 @@ class Probe:
             )
             for unit, following in pairwise(units)
         ]
+
+    def crossing(self) -> Crossing | None:
+        """For a flat probe of one output: how a large input lies across it, if one does."""
+        for load in self.loads if len(self.stores) == 1 else ():
+            axes = self.axes(load)
+            if axes and load.pointer.length * 4 > self._size and abs(axes[0].stride) > 2 and axes[0].extent > 4:
+                for axis in axes[1:]:
+                    if axis.stride == 1:
+                        return Crossing(axes[0], axis)
+        return None
 
     def irregular(self, variable: Index) -> int:
         """How many divisions, clamps and looked-up indices change with the variable."""
