@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from farop import validation
 from farop.arrays import Spec, as_array, jsonable
 from farop.catalogue import Catalogue, is_bare
 from farop.lazy import explanation, tracing
@@ -17,12 +18,11 @@ from farop.protocol import json_codec
 from farop.protocol.errors import Invalid
 from farop.protocol.models import Verdict
 from farop.protocol.tensors import Array
-from farop.runner import Input, Runner, deliver, planning_view
+from farop.runner import Input, Runner, deliver
 from farop.transport.session import Session
 from farop.transport.settings import Settings
 from farop.transport.waiting import finish
 
-_CACHED_SPECS = 1024
 _OPTIONS = frozenset(("out", "keep", "ttl", "expect"))
 
 
@@ -33,7 +33,7 @@ class Core:
         self.runner = Runner(self.link)
         self.catalogue = Catalogue()
         self._loading = asyncio.Lock()
-        self._specs: dict[bytes, Spec] = {}
+        self._specs = validation.Specs()
 
     def drive(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         """The result for a Client, and the coroutine to await for an AsyncClient."""
@@ -159,7 +159,7 @@ class Core:
     ) -> Verdict:
         """Whether run_graph would accept this, with its plan; and with each kernel's OpenCL C if `source`."""
         head = {"nodes": jsonable(nodes), "outputs": outputs, "source": source} | _options((), None, expect)
-        return await self._validate("/v1/graphs/validate", head, inputs)
+        return await self._validate(validation.GRAPHS, head, inputs)
 
     async def _validate(self, path: str, head: dict[str, Any], given: Mapping[str, Any]) -> Verdict:
         inputs = {}
@@ -169,8 +169,8 @@ class Core:
                 value = await self.spec(value, self.session) if isinstance(known, Node) else known
             elif not (isinstance(value, Spec | dict) or is_bare(value)):
                 value = as_array(value, name, contiguous=False)
-            inputs[name] = planning_view(value, by_id=True)
-        return Verdict.model_validate(await self.session.post(path, json_codec.dumps({"inputs": inputs, **head})))
+            inputs[name] = value
+        return await validation.verdict(self.session, path, head, inputs)
 
     async def put(self, array: Any, ttl: float | None = None) -> Tensor:
         """Uploads an array. It stays on the device while the Tensor, or a lazy one built on it, is referred to.
@@ -191,8 +191,7 @@ class Core:
     async def attach(self, tensor_id: str) -> Tensor:
         """A Tensor for the id of one that someone else made. Its lease stays theirs to renew and to end."""
         await self.load_catalogue()
-        verdict = _valid(await self.validate_graph({"x": {"id": tensor_id}}, [], ["x"]))
-        return Tensor(self, Resident({"id": tensor_id, **verdict.outputs["x"].model_dump()}))
+        return Tensor(self, await validation.look_up(self.session, tensor_id))
 
     async def free(self, tensor: Tensor) -> None:
         resident = self._value(tensor)
@@ -250,44 +249,24 @@ class Core:
         head |= _options(head["outputs"] if keep else (), ttl, None)
         targets = {} if out is None else {graph.results[0]: out}
         results = await self.runner.run(session, "/v1/graphs/run", head, graph.inputs, targets)
-        return [results[name] for name in graph.results]
+        seen: set[str] = set()
+        each: list[Any] = []
+        for name in graph.results:  # A value that was asked for twice must not give one array twice.
+            result = results[name]
+            each.append(result.copy() if name in seen and isinstance(result, np.ndarray) else result)
+            seen.add(name)
+        return each
 
     async def spec(self, tensor: Tensor, session: Session) -> Spec:
         if known := tensor._known_spec():
             return known
-        node = tensor._value
-        assert isinstance(node, Node)
-        graph = Graph([node], shapes_only=True)
-        body = _planning_body(graph)
-        if (spec := self._specs.get(body)) is None:
-            verdict = _valid(Verdict.model_validate(await session.post("/v1/graphs/validate", body)))
-            output = verdict.outputs[graph.results[0]]
-            spec = Spec(output.dtype, output.shape)  # type: ignore[arg-type]
-            if len(self._specs) >= _CACHED_SPECS:
-                self._specs.clear()
-            if b'"id":' not in body and None not in spec.shape:  # What a resident tensor holds can change.
-                self._specs[body] = spec
-        node.spec = spec
-        return spec
+        assert isinstance(tensor._value, Node)
+        return await self._specs.of(session, tensor._value)
 
     async def explain(self, *tensors: Tensor, source: bool = False) -> str:
         """The kernels that reading these tensors would run, as text; with their generated OpenCL C if `source`."""
         graph = Graph([self._value(tensor) for tensor in tensors])
-        answer = await self.session.post("/v1/graphs/validate", _planning_body(graph, source=source))
-        return explanation.explain(graph, _valid(Verdict.model_validate(answer)))
-
-
-def _planning_body(graph: Graph, **options: Any) -> bytes:
-    inputs = {name: planning_view(given, by_id=False) for name, given in graph.inputs.items()}
-    return json_codec.dumps({"inputs": inputs, **graph.document(), **options})
-
-
-def _valid(verdict: Verdict) -> Verdict:
-    if not verdict.valid:
-        raise Invalid(
-            verdict.errors[0].message, verdict.errors[0].code, [fault.model_dump() for fault in verdict.errors]
-        )
-    return verdict
+        return explanation.explain(graph, await validation.plan(self.session, graph, source))
 
 
 def _for_y(expect: Any) -> Any:

@@ -1,6 +1,6 @@
 """Errors that arise in the client. Those that a server answers are in farop.protocol.errors."""
 
-from farop.protocol.errors import Error, NotFound
+from farop.protocol.errors import Error, Invalid, NotFound
 
 
 class ConnectionFailed(Error, ConnectionError):
@@ -15,8 +15,8 @@ class Timeout(Error, TimeoutError):
     code = "timeout"
 
 
-class TraceError(Error, TypeError):
-    """Python asked for a value that exists only once the graph has run."""
+class TraceError(Invalid, TypeError):
+    """Python asked for a value that exists only once the graph has run, or a fused function has a side effect."""
 
     code = "traced_value"
 

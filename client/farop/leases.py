@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -58,7 +59,7 @@ class Leases:
         self._just_dropped.append(tensor_id)
         self._alarm.put(None)
 
-    async def release(self, session: Session, retries: int | None = None) -> bool:
+    async def release(self, session: Session, brief: bool = False) -> bool:
         """Frees what has been dropped, and says whether there was any."""
         with self._lock:
             while self._just_dropped:
@@ -66,7 +67,7 @@ class Leases:
                     self._held.remove(tensor_id)
                     self._dropped.add(tensor_id)
             ids = list(self._dropped)
-        await _post(session, "release", ids, retries)
+        await _post(session, "release", ids, brief)
         with self._lock:
             self._dropped.difference_update(ids)
         return bool(ids)
@@ -78,7 +79,7 @@ class Leases:
             self._dropped.clear()
         self._alarm.put(None)
         with suppress(Error):  # The leases run out by themselves.
-            await _post(session, "release", ids, retries=1)
+            await _post(session, "release", ids, brief=True)
 
     async def _renew(self, session: Session) -> None:
         started = time.monotonic()
@@ -87,7 +88,7 @@ class Leases:
                 return
             ids, self._renew_at = list(self._held), started + self._period
         try:
-            await _post(session, "renew", ids, retries=1)
+            await _post(session, "renew", ids, brief=True)
         except Error:
             self._renew_at = min(self._renew_at, started + _RETRY_SECONDS)
 
@@ -99,8 +100,8 @@ class Leases:
                     self._alarm.get_nowait()
             try:
                 self._block(self._renew)
-                self._block(lambda session: self.release(session, retries=1))
-            except Error:
+                self._block(lambda session: self.release(session, brief=True))
+            except (Error, CancelledError):
                 time.sleep(min(self._period, _RETRY_SECONDS))
             with self._lock:
                 if not self._held:
@@ -108,6 +109,6 @@ class Leases:
                     return
 
 
-async def _post(session: Session, action: str, ids: Sequence[str], retries: int | None) -> None:
+async def _post(session: Session, action: str, ids: Sequence[str], brief: bool) -> None:
     for start in range(0, len(ids), MAX_IDS):
-        await session.post(f"/v1/tensors/{action}", json_codec.dumps({"ids": ids[start : start + MAX_IDS]}), retries)
+        await session.post(f"/v1/tensors/{action}", json_codec.dumps({"ids": ids[start : start + MAX_IDS]}), brief)

@@ -59,7 +59,9 @@ def local(device: str | None = None, **options: Any) -> LocalClient:
         raise Error(NEEDS_SERVER, "not_installed")
     flags = ["--device", device] if device else []
     for name in [name for name in options if name not in Options.__annotations__]:
-        flags += [f"--{name.replace('_', '-')}", str(options.pop(name))]
+        flag, value = f"--{name.replace('_', '-')}", options.pop(name)
+        if value is not None and value is not False:
+            flags.append(flag if value is True else f"{flag}={value}")
     if uds := options.get("uds"):
         flags += ["--uds", os.fspath(uds)]
     return LocalClient(flags, Options(**options))  # type: ignore[typeddict-item]

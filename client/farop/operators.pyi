@@ -25,6 +25,92 @@ class Operators:
         """The magnitude of `x`."""
     def add(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:
         """`x1 + x2`. Integers wrap."""
+    def all(
+        self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
+    ) -> _Result:
+        """Whether no element over some axes is zero.
+
+        axis: The axis or axes to reduce. By default, all of them.
+
+        keepdims: Leave each reduced axis in the output, with size 1.
+        """
+    def any(
+        self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
+    ) -> _Result:
+        """Whether any element over some axes is not zero.
+
+        axis: The axis or axes to reduce. By default, all of them.
+
+        keepdims: Leave each reduced axis in the output, with size 1.
+        """
+    def argmax(
+        self,
+        x: _Input,
+        axis: int | None = None,
+        keepdims: bool = False,
+        select_last: bool = False,
+        dtype: DTypeLike = "int32",
+        **options: Unpack[_Options],
+    ) -> _Result:
+        """The index of the greatest element along an axis.
+
+        The first NaN wins, and ties go to the lowest index.
+
+        axis: The axis to search along. By default `x` is flattened.
+
+        keepdims: Leave the axis in the output, with size 1.
+
+        select_last: Give the last of equal elements, rather than the first.
+
+        dtype: Any integer type that holds the axis's last index.
+        """
+    def argmin(
+        self,
+        x: _Input,
+        axis: int | None = None,
+        keepdims: bool = False,
+        select_last: bool = False,
+        dtype: DTypeLike = "int32",
+        **options: Unpack[_Options],
+    ) -> _Result:
+        """The index of the least element along an axis.
+
+        The first NaN wins, and ties go to the lowest index.
+
+        axis: The axis to search along. By default `x` is flattened.
+
+        keepdims: Leave the axis in the output, with size 1.
+
+        select_last: Give the last of equal elements, rather than the first.
+
+        dtype: Any integer type that holds the axis's last index.
+        """
+    def avg_pool2d(
+        self,
+        x: _Input,
+        kernel_shape: int | Sequence[int],
+        strides: int | Sequence[int] = [1, 1],
+        pads: int | Sequence[int | Sequence[int]] = [[0, 0], [0, 0]],
+        dilations: int | Sequence[int] = [1, 1],
+        ceil_mode: bool = False,
+        layout: Literal["nchw", "nhwc"] = "nchw",
+        count_include_pad: bool = False,
+        **options: Unpack[_Options],
+    ) -> _Result:
+        """The mean of each window, as ONNX's `AveragePool`.
+
+        kernel_shape: The window's `[height, width]`, or one number for both.
+
+        strides: The step between windows. It is 1 by default as in ONNX, not the window's size as in torch.
+
+        pads: One number, `[height, width]`, `[top, left, bottom, right]` or `[[top, bottom], [left, right]]`.
+
+        dilations: The step between a window's taps.
+
+        ceil_mode: Keep a last window that hangs over the end, unless it starts in the padding.
+
+        count_include_pad: Count the padding's zeros in the average.
+        """
     def batch_to_space(
         self,
         x: _Input,
@@ -76,6 +162,35 @@ class Operators:
 
         axis: The axis to join along. The sizes of all others must agree.
         """
+    def conv2d(
+        self,
+        x: _Input,
+        weight: _Input,
+        bias: _Input | None = None,
+        stride: int | Sequence[int] = [1, 1],
+        padding: int | Sequence[int | Sequence[int]] = [[0, 0], [0, 0]],
+        dilation: int | Sequence[int] = [1, 1],
+        groups: int = 1,
+        layout: Literal["nchw", "nhwc"] = "nchw",
+        **options: Unpack[_Options],
+    ) -> _Result:
+        """Slides filters over images, as torch's `conv2d` and ONNX's `Conv`.
+
+        `weight` is `[filters, channels / groups, height, width]` in both layouts, and `bias` has one element for
+        each filter. The filters are not flipped. 16-bit floats are summed in float32, bias included, and rounded
+        once; float32 is computed in full precision.
+
+        stride: How far the window moves: `[height, width]`, or one number for both.
+
+        padding: Zeros around `x`: one number, `[height, width]`, `[top, left, bottom, right]` or `[[top,
+        bottom], [left, right]]`.
+
+        dilation: The distance between the window's taps.
+
+        groups: Channels and filters are split into this many groups, and each filter reads only its own group.
+
+        layout: The order of the axes of `x` and of the output.
+        """
     def depth_to_space(
         self,
         x: _Input,
@@ -125,12 +240,36 @@ class Operators:
         """`x1 > x2`."""
     def greater_equal(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:
         """`x1 >= x2`."""
+    def layer_norm(
+        self,
+        x: _Input,
+        scale: _Input | None = None,
+        bias: _Input | None = None,
+        axis: int = -1,
+        epsilon: float = 1e-05,
+        **options: Unpack[_Options],
+    ) -> _Result:
+        """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, over the last axes.
+
+        `scale` and `bias` broadcast to the shape of `x`. A mean far larger than the spread costs no precision.
+
+        axis: The first axis to normalise over. All that follow it are included.
+
+        epsilon: Added to the variance.
+        """
     def less(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:
         """`x1 < x2`."""
     def less_equal(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:
         """`x1 <= x2`."""
     def log(self, x: _Input, **options: Unpack[_Options]) -> _Result:
         """The natural logarithm of `x`."""
+    def log_softmax(self, x: _Input, axis: int = -1, **options: Unpack[_Options]) -> _Result:
+        """The logarithm of softmax, without its underflow.
+
+        The greatest element is subtracted first, so large inputs do not overflow.
+
+        axis: The axis to normalise along.
+        """
     def logical_and(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:
         """Whether both `x1` and `x2` are non-zero."""
     def logical_not(self, x: _Input, **options: Unpack[_Options]) -> _Result:
@@ -139,8 +278,73 @@ class Operators:
         """Whether either of `x1` and `x2` is non-zero."""
     def logical_xor(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:
         """Whether exactly one of `x1` and `x2` is non-zero."""
+    def matmul(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:
+        """The matrix product of `x1` and `x2`, as NumPy's.
+
+        Axes before the last two are a batch, and broadcast. An operand with one axis is a row on the left or a
+        column on the right, and that axis is left out of the result. 16-bit floats are summed in float32 and
+        rounded once; float32 is computed in full precision. Integers wrap.
+        """
+    def max(
+        self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
+    ) -> _Result:
+        """The greatest element over some axes.
+
+        NaN wins. The axes may not be empty.
+
+        axis: The axis or axes to reduce. By default, all of them.
+
+        keepdims: Leave each reduced axis in the output, with size 1.
+        """
+    def max_pool2d(
+        self,
+        x: _Input,
+        kernel_shape: int | Sequence[int],
+        strides: int | Sequence[int] = [1, 1],
+        pads: int | Sequence[int | Sequence[int]] = [[0, 0], [0, 0]],
+        dilations: int | Sequence[int] = [1, 1],
+        ceil_mode: bool = False,
+        layout: Literal["nchw", "nhwc"] = "nchw",
+        **options: Unpack[_Options],
+    ) -> _Result:
+        """The largest element of each window, as ONNX's `MaxPool`.
+
+        NaN propagates. Padding is the lowest value.
+
+        kernel_shape: The window's `[height, width]`, or one number for both.
+
+        strides: The step between windows. It is 1 by default as in ONNX, not the window's size as in torch.
+
+        pads: One number, `[height, width]`, `[top, left, bottom, right]` or `[[top, bottom], [left, right]]`.
+
+        dilations: The step between a window's taps.
+
+        ceil_mode: Keep a last window that hangs over the end, unless it starts in the padding.
+        """
     def maximum(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:
         """The larger of `x1` and `x2`. NaN propagates."""
+    def mean(
+        self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
+    ) -> _Result:
+        """The mean over some axes.
+
+        The mean of no elements is NaN.
+
+        axis: The axis or axes to reduce. By default, all of them.
+
+        keepdims: Leave each reduced axis in the output, with size 1.
+        """
+    def min(
+        self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
+    ) -> _Result:
+        """The least element over some axes.
+
+        NaN wins. The axes may not be empty.
+
+        axis: The axis or axes to reduce. By default, all of them.
+
+        keepdims: Leave each reduced axis in the output, with size 1.
+        """
     def minimum(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:
         """The smaller of `x1` and `x2`. NaN propagates."""
     def multiply(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:
@@ -170,6 +374,17 @@ class Operators:
 
         Integers wrap, and a negative integer exponent truncates towards 0.
         """
+    def prod(
+        self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
+    ) -> _Result:
+        """The product over some axes.
+
+        Integers and bools widen to 64 bits, and wrap there. 16-bit floats are rounded once, at the end.
+
+        axis: The axis or axes to reduce. By default, all of them.
+
+        keepdims: Leave each reduced axis in the output, with size 1.
+        """
     def relu(self, x: _Input, **options: Unpack[_Options]) -> _Result:
         """`maximum(x, 0)`. NaN propagates."""
     def reshape(self, x: _Input, shape: int | Sequence[int], **options: Unpack[_Options]) -> _Result:
@@ -179,8 +394,63 @@ class Operators:
 
         shape: The output's shape.
         """
+    def resize(
+        self,
+        x: _Input,
+        size: int | Sequence[int] | None = None,
+        scale: int | Sequence[float] | None = None,
+        mode: Literal["nearest", "linear"] = "nearest",
+        coordinate_transformation_mode: Literal[
+            "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"
+        ] = "half_pixel",
+        nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor",
+        layout: Literal["nchw", "nhwc"] = "nchw",
+        **options: Unpack[_Options],
+    ) -> _Result:
+        """Images scaled in height and width, as ONNX's `Resize`.
+
+        Positions are exact, and so are ties. A `scale` stands for the nearest fraction with a denominator up to
+        a million, so 0.6 is 3/5 and `1 / 3` is a third.
+
+        size: The output's `[height, width]`.
+
+        scale: In place of `size`: one factor, or `[height, width]`. Sizes are rounded down.
+
+        mode: `linear` is bilinear, needs a float type, and does not antialias.
+
+        coordinate_transformation_mode: Where an output pixel lies in the input, as in ONNX.
+
+        nearest_mode: How `nearest` rounds that position.
+        """
     def round(self, x: _Input, **options: Unpack[_Options]) -> _Result:
         """`x` rounded to the nearest integer, with ties to the even one."""
+    def scatter(
+        self,
+        data: _Input | None = None,
+        indices: _Input = ...,
+        updates: _Input = ...,
+        function: Literal["update", "add", "sub", "mul", "min", "max"] = "update",
+        out_of_bounds: Literal["error", "skip"] = "error",
+        shape: int | Sequence[int] | None = None,
+        in_place: bool = False,
+        **options: Unpack[_Options],
+    ) -> _Result:
+        """`data` with `updates` combined into the slices that `indices` names, as ONNX's ScatterND.
+
+        The last axis of `indices` holds tuples of `k` indices, and `updates` has the shape `indices.shape[:-1] +
+        data.shape[k:]`. Floats are summed in an order that the indices and shapes fix, so the bits are the same
+        every time, in place or not. 16-bit floats are summed in float32 and rounded once.
+
+        function: How an update meets what is there. With `update` the last duplicate wins. In `min` and `max`
+        NaN wins. Integers wrap. On bool, `add` is or and `mul` is and.
+
+        out_of_bounds: `error`: negative indices count from the end, and one out of range fails the request.
+        `skip`: a tuple with an index that is negative or too large is dropped.
+
+        shape: In place of `data`: start from zeros of this shape.
+
+        in_place: Update `data` itself, which must be resident. If the request fails, nothing is written.
+        """
     def sigmoid(self, x: _Input, **options: Unpack[_Options]) -> _Result:
         """The logistic function, `1 / (1 + exp(-x))`."""
     def slice(
@@ -201,6 +471,13 @@ class Operators:
         axes: The axis of each range. By default the first ones.
 
         steps: The step of each range, which may be negative. By default 1.
+        """
+    def softmax(self, x: _Input, axis: int = -1, **options: Unpack[_Options]) -> _Result:
+        """`exp(x)`, scaled to sum to 1 along an axis.
+
+        The greatest element is subtracted first, so large inputs do not overflow.
+
+        axis: The axis to normalise along.
         """
     def space_to_batch(
         self,
@@ -227,6 +504,17 @@ class Operators:
         """The square root of `x`, correctly rounded."""
     def subtract(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:
         """`x1 - x2`. Integers wrap."""
+    def sum(
+        self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
+    ) -> _Result:
+        """The sum over some axes.
+
+        Integers and bools widen to 64 bits, and wrap there. 16-bit floats are rounded once, at the end.
+
+        axis: The axis or axes to reduce. By default, all of them.
+
+        keepdims: Leave each reduced axis in the output, with size 1.
+        """
     def tanh(self, x: _Input, **options: Unpack[_Options]) -> _Result:
         """The hyperbolic tangent of `x`."""
     def transpose(self, x: _Input, axes: int | Sequence[int] | None = None, **options: Unpack[_Options]) -> _Result:
@@ -245,6 +533,92 @@ class AsyncOperators:
         """The magnitude of `x`."""
     def add(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
         """`x1 + x2`. Integers wrap."""
+    def all(
+        self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
+    ) -> Awaitable[_Result] | Any:
+        """Whether no element over some axes is zero.
+
+        axis: The axis or axes to reduce. By default, all of them.
+
+        keepdims: Leave each reduced axis in the output, with size 1.
+        """
+    def any(
+        self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
+    ) -> Awaitable[_Result] | Any:
+        """Whether any element over some axes is not zero.
+
+        axis: The axis or axes to reduce. By default, all of them.
+
+        keepdims: Leave each reduced axis in the output, with size 1.
+        """
+    def argmax(
+        self,
+        x: _Input,
+        axis: int | None = None,
+        keepdims: bool = False,
+        select_last: bool = False,
+        dtype: DTypeLike = "int32",
+        **options: Unpack[_Options],
+    ) -> Awaitable[_Result] | Any:
+        """The index of the greatest element along an axis.
+
+        The first NaN wins, and ties go to the lowest index.
+
+        axis: The axis to search along. By default `x` is flattened.
+
+        keepdims: Leave the axis in the output, with size 1.
+
+        select_last: Give the last of equal elements, rather than the first.
+
+        dtype: Any integer type that holds the axis's last index.
+        """
+    def argmin(
+        self,
+        x: _Input,
+        axis: int | None = None,
+        keepdims: bool = False,
+        select_last: bool = False,
+        dtype: DTypeLike = "int32",
+        **options: Unpack[_Options],
+    ) -> Awaitable[_Result] | Any:
+        """The index of the least element along an axis.
+
+        The first NaN wins, and ties go to the lowest index.
+
+        axis: The axis to search along. By default `x` is flattened.
+
+        keepdims: Leave the axis in the output, with size 1.
+
+        select_last: Give the last of equal elements, rather than the first.
+
+        dtype: Any integer type that holds the axis's last index.
+        """
+    def avg_pool2d(
+        self,
+        x: _Input,
+        kernel_shape: int | Sequence[int],
+        strides: int | Sequence[int] = [1, 1],
+        pads: int | Sequence[int | Sequence[int]] = [[0, 0], [0, 0]],
+        dilations: int | Sequence[int] = [1, 1],
+        ceil_mode: bool = False,
+        layout: Literal["nchw", "nhwc"] = "nchw",
+        count_include_pad: bool = False,
+        **options: Unpack[_Options],
+    ) -> Awaitable[_Result] | Any:
+        """The mean of each window, as ONNX's `AveragePool`.
+
+        kernel_shape: The window's `[height, width]`, or one number for both.
+
+        strides: The step between windows. It is 1 by default as in ONNX, not the window's size as in torch.
+
+        pads: One number, `[height, width]`, `[top, left, bottom, right]` or `[[top, bottom], [left, right]]`.
+
+        dilations: The step between a window's taps.
+
+        ceil_mode: Keep a last window that hangs over the end, unless it starts in the padding.
+
+        count_include_pad: Count the padding's zeros in the average.
+        """
     def batch_to_space(
         self,
         x: _Input,
@@ -298,6 +672,35 @@ class AsyncOperators:
 
         axis: The axis to join along. The sizes of all others must agree.
         """
+    def conv2d(
+        self,
+        x: _Input,
+        weight: _Input,
+        bias: _Input | None = None,
+        stride: int | Sequence[int] = [1, 1],
+        padding: int | Sequence[int | Sequence[int]] = [[0, 0], [0, 0]],
+        dilation: int | Sequence[int] = [1, 1],
+        groups: int = 1,
+        layout: Literal["nchw", "nhwc"] = "nchw",
+        **options: Unpack[_Options],
+    ) -> Awaitable[_Result] | Any:
+        """Slides filters over images, as torch's `conv2d` and ONNX's `Conv`.
+
+        `weight` is `[filters, channels / groups, height, width]` in both layouts, and `bias` has one element for
+        each filter. The filters are not flipped. 16-bit floats are summed in float32, bias included, and rounded
+        once; float32 is computed in full precision.
+
+        stride: How far the window moves: `[height, width]`, or one number for both.
+
+        padding: Zeros around `x`: one number, `[height, width]`, `[top, left, bottom, right]` or `[[top,
+        bottom], [left, right]]`.
+
+        dilation: The distance between the window's taps.
+
+        groups: Channels and filters are split into this many groups, and each filter reads only its own group.
+
+        layout: The order of the axes of `x` and of the output.
+        """
     def depth_to_space(
         self,
         x: _Input,
@@ -349,12 +752,36 @@ class AsyncOperators:
         """`x1 > x2`."""
     def greater_equal(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
         """`x1 >= x2`."""
+    def layer_norm(
+        self,
+        x: _Input,
+        scale: _Input | None = None,
+        bias: _Input | None = None,
+        axis: int = -1,
+        epsilon: float = 1e-05,
+        **options: Unpack[_Options],
+    ) -> Awaitable[_Result] | Any:
+        """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, over the last axes.
+
+        `scale` and `bias` broadcast to the shape of `x`. A mean far larger than the spread costs no precision.
+
+        axis: The first axis to normalise over. All that follow it are included.
+
+        epsilon: Added to the variance.
+        """
     def less(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
         """`x1 < x2`."""
     def less_equal(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
         """`x1 <= x2`."""
     def log(self, x: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
         """The natural logarithm of `x`."""
+    def log_softmax(self, x: _Input, axis: int = -1, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
+        """The logarithm of softmax, without its underflow.
+
+        The greatest element is subtracted first, so large inputs do not overflow.
+
+        axis: The axis to normalise along.
+        """
     def logical_and(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
         """Whether both `x1` and `x2` are non-zero."""
     def logical_not(self, x: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
@@ -363,8 +790,73 @@ class AsyncOperators:
         """Whether either of `x1` and `x2` is non-zero."""
     def logical_xor(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
         """Whether exactly one of `x1` and `x2` is non-zero."""
+    def matmul(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
+        """The matrix product of `x1` and `x2`, as NumPy's.
+
+        Axes before the last two are a batch, and broadcast. An operand with one axis is a row on the left or a
+        column on the right, and that axis is left out of the result. 16-bit floats are summed in float32 and
+        rounded once; float32 is computed in full precision. Integers wrap.
+        """
+    def max(
+        self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
+    ) -> Awaitable[_Result] | Any:
+        """The greatest element over some axes.
+
+        NaN wins. The axes may not be empty.
+
+        axis: The axis or axes to reduce. By default, all of them.
+
+        keepdims: Leave each reduced axis in the output, with size 1.
+        """
+    def max_pool2d(
+        self,
+        x: _Input,
+        kernel_shape: int | Sequence[int],
+        strides: int | Sequence[int] = [1, 1],
+        pads: int | Sequence[int | Sequence[int]] = [[0, 0], [0, 0]],
+        dilations: int | Sequence[int] = [1, 1],
+        ceil_mode: bool = False,
+        layout: Literal["nchw", "nhwc"] = "nchw",
+        **options: Unpack[_Options],
+    ) -> Awaitable[_Result] | Any:
+        """The largest element of each window, as ONNX's `MaxPool`.
+
+        NaN propagates. Padding is the lowest value.
+
+        kernel_shape: The window's `[height, width]`, or one number for both.
+
+        strides: The step between windows. It is 1 by default as in ONNX, not the window's size as in torch.
+
+        pads: One number, `[height, width]`, `[top, left, bottom, right]` or `[[top, bottom], [left, right]]`.
+
+        dilations: The step between a window's taps.
+
+        ceil_mode: Keep a last window that hangs over the end, unless it starts in the padding.
+        """
     def maximum(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
         """The larger of `x1` and `x2`. NaN propagates."""
+    def mean(
+        self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
+    ) -> Awaitable[_Result] | Any:
+        """The mean over some axes.
+
+        The mean of no elements is NaN.
+
+        axis: The axis or axes to reduce. By default, all of them.
+
+        keepdims: Leave each reduced axis in the output, with size 1.
+        """
+    def min(
+        self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
+    ) -> Awaitable[_Result] | Any:
+        """The least element over some axes.
+
+        NaN wins. The axes may not be empty.
+
+        axis: The axis or axes to reduce. By default, all of them.
+
+        keepdims: Leave each reduced axis in the output, with size 1.
+        """
     def minimum(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
         """The smaller of `x1` and `x2`. NaN propagates."""
     def multiply(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
@@ -394,6 +886,17 @@ class AsyncOperators:
 
         Integers wrap, and a negative integer exponent truncates towards 0.
         """
+    def prod(
+        self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
+    ) -> Awaitable[_Result] | Any:
+        """The product over some axes.
+
+        Integers and bools widen to 64 bits, and wrap there. 16-bit floats are rounded once, at the end.
+
+        axis: The axis or axes to reduce. By default, all of them.
+
+        keepdims: Leave each reduced axis in the output, with size 1.
+        """
     def relu(self, x: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
         """`maximum(x, 0)`. NaN propagates."""
     def reshape(self, x: _Input, shape: int | Sequence[int], **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
@@ -403,8 +906,63 @@ class AsyncOperators:
 
         shape: The output's shape.
         """
+    def resize(
+        self,
+        x: _Input,
+        size: int | Sequence[int] | None = None,
+        scale: int | Sequence[float] | None = None,
+        mode: Literal["nearest", "linear"] = "nearest",
+        coordinate_transformation_mode: Literal[
+            "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"
+        ] = "half_pixel",
+        nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor",
+        layout: Literal["nchw", "nhwc"] = "nchw",
+        **options: Unpack[_Options],
+    ) -> Awaitable[_Result] | Any:
+        """Images scaled in height and width, as ONNX's `Resize`.
+
+        Positions are exact, and so are ties. A `scale` stands for the nearest fraction with a denominator up to
+        a million, so 0.6 is 3/5 and `1 / 3` is a third.
+
+        size: The output's `[height, width]`.
+
+        scale: In place of `size`: one factor, or `[height, width]`. Sizes are rounded down.
+
+        mode: `linear` is bilinear, needs a float type, and does not antialias.
+
+        coordinate_transformation_mode: Where an output pixel lies in the input, as in ONNX.
+
+        nearest_mode: How `nearest` rounds that position.
+        """
     def round(self, x: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
         """`x` rounded to the nearest integer, with ties to the even one."""
+    def scatter(
+        self,
+        data: _Input | None = None,
+        indices: _Input = ...,
+        updates: _Input = ...,
+        function: Literal["update", "add", "sub", "mul", "min", "max"] = "update",
+        out_of_bounds: Literal["error", "skip"] = "error",
+        shape: int | Sequence[int] | None = None,
+        in_place: bool = False,
+        **options: Unpack[_Options],
+    ) -> Awaitable[_Result] | Any:
+        """`data` with `updates` combined into the slices that `indices` names, as ONNX's ScatterND.
+
+        The last axis of `indices` holds tuples of `k` indices, and `updates` has the shape `indices.shape[:-1] +
+        data.shape[k:]`. Floats are summed in an order that the indices and shapes fix, so the bits are the same
+        every time, in place or not. 16-bit floats are summed in float32 and rounded once.
+
+        function: How an update meets what is there. With `update` the last duplicate wins. In `min` and `max`
+        NaN wins. Integers wrap. On bool, `add` is or and `mul` is and.
+
+        out_of_bounds: `error`: negative indices count from the end, and one out of range fails the request.
+        `skip`: a tuple with an index that is negative or too large is dropped.
+
+        shape: In place of `data`: start from zeros of this shape.
+
+        in_place: Update `data` itself, which must be resident. If the request fails, nothing is written.
+        """
     def sigmoid(self, x: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
         """The logistic function, `1 / (1 + exp(-x))`."""
     def slice(
@@ -425,6 +983,13 @@ class AsyncOperators:
         axes: The axis of each range. By default the first ones.
 
         steps: The step of each range, which may be negative. By default 1.
+        """
+    def softmax(self, x: _Input, axis: int = -1, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
+        """`exp(x)`, scaled to sum to 1 along an axis.
+
+        The greatest element is subtracted first, so large inputs do not overflow.
+
+        axis: The axis to normalise along.
         """
     def space_to_batch(
         self,
@@ -451,6 +1016,17 @@ class AsyncOperators:
         """The square root of `x`, correctly rounded."""
     def subtract(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
         """`x1 - x2`. Integers wrap."""
+    def sum(
+        self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
+    ) -> Awaitable[_Result] | Any:
+        """The sum over some axes.
+
+        Integers and bools widen to 64 bits, and wrap there. 16-bit floats are rounded once, at the end.
+
+        axis: The axis or axes to reduce. By default, all of them.
+
+        keepdims: Leave each reduced axis in the output, with size 1.
+        """
     def tanh(self, x: _Input, **options: Unpack[_Options]) -> Awaitable[_Result] | Any:
         """The hyperbolic tangent of `x`."""
     def transpose(

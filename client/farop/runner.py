@@ -10,7 +10,7 @@ from farop import exchange
 from farop.arrays import Spec, jsonable
 from farop.exchange import Framed, Wire
 from farop.lazy import values
-from farop.lazy.values import Resident, Snapshot
+from farop.lazy.values import Resident, Snapshot, resident_of
 from farop.link import Link
 from farop.protocol import json_codec, tensors
 from farop.protocol.errors import Error, Gone, Invalid, OutOfMemory, Stale
@@ -21,8 +21,6 @@ from farop.transport.session import Session
 Input = Array | Resident | Snapshot | Spec | int | float
 
 _REMEMBERED_CALLS = 256
-_VALUES_FOR_PLANNING = 4
-"""Validate is sent the elements of integer vectors up to this long, as a shape can depend on them."""
 
 
 class Runner:
@@ -58,12 +56,12 @@ class Runner:
     async def get(self, session: Session, resident: Resident, out: Array | None) -> Array:
         targets = {"y": out} if out is not None and _expectation(out) and _can_receive(out, {}) else {}
         wire = await exchange.get(session, values.tensor_path(resident.id), targets)
-        resident.heard(wire.get("version"))
+        resident.heard(wire["version"])
         return deliver(wire["data"], out)
 
     def _resident(self, wire: Wire, inputs: Mapping[str, Input]) -> Resident:
         if resident := _find(wire["id"], inputs):
-            resident.heard(wire.get("version"))
+            resident.heard(wire["version"])
             return resident
         resident = Resident(wire)
         self._link.hold(resident.id, wire["expires_in"])
@@ -155,30 +153,13 @@ def _share(shared: SharedMemory, given: Input, lent: list[Array]) -> Input | Wir
 def _signature(given: Input) -> Any:
     if isinstance(given, np.ndarray):
         return exchange.describe(given)
-    resident = given.resident if isinstance(given, Snapshot) else given
-    return resident.spec.wire() if isinstance(resident, Resident) else None
+    return resident.spec.wire() if (resident := resident_of(given)) else None
 
 
 def _reference(given: Any) -> Any:
     if isinstance(given, Snapshot):
         return {"id": given.resident.id, "version": given.version}
     return {"id": given.id} if isinstance(given, Resident) else jsonable(given)
-
-
-def planning_view(given: Input, by_id: bool) -> Any:
-    """An input as validate needs it."""
-    resident = given.resident if isinstance(given, Snapshot) else given
-    if isinstance(resident, Resident):
-        spec = resident.spec
-        return {"id": resident.id} if by_id or _may_set_a_shape(spec.dtype, spec.shape) else spec.wire()
-    if isinstance(given, np.ndarray):
-        wire = exchange.describe(given)
-        return wire | {"data": given.tolist()} if _may_set_a_shape(wire["dtype"], given.shape) else wire
-    return jsonable(given)
-
-
-def _may_set_a_shape(dtype: str, shape: tuple[int, ...]) -> bool:
-    return "int" in dtype and len(shape) == 1 and shape[0] <= _VALUES_FOR_PLANNING
 
 
 def _expectation(out: Array) -> Wire:
@@ -206,8 +187,7 @@ def deliver(result: Array, out: Array | None) -> Array:
 
 def _find(tensor_id: str | None, inputs: Mapping[str, Input]) -> Resident | None:
     for given in inputs.values():
-        resident = given.resident if isinstance(given, Snapshot) else given
-        if isinstance(resident, Resident) and resident.id == tensor_id:
+        if (resident := resident_of(given)) and resident.id == tensor_id:
             return resident
     return None
 
@@ -216,6 +196,6 @@ def _learn_from(error: Stale, inputs: Mapping[str, Input]) -> Stale:
     """Someone else updated a tensor. Lazy tensors built from now on must name its new version."""
     for detail in error.details:
         if resident := _find(detail.get("id"), inputs):
-            resident.version = detail.get("version")
+            resident.heard(detail["version"])
             return values.stale(resident)
     return error

@@ -42,19 +42,22 @@ class SharedMemory:
         self.reset()
 
     def reset(self) -> None:
+        """For a forked child, where a thread that no longer exists may hold the lock."""
+        self._lock = threading.Lock()
+        self._forget()
+
+    def _forget(self) -> None:
         """Forgets every region. Arrays in them stay valid, as ordinary memory."""
         if self._control:
             self._control.close()
         self._control = None
-        self._lock = threading.Lock()
-        self._refused = False
         self._regions: dict[str, Region] = {}
         self._idle: list[Region] = []
         self._returned: deque[Region] = deque()  # Finalizers can run at any moment, so they take no lock.
 
     def close(self) -> None:
         with self._lock:
-            self.reset()
+            self._forget()
 
     def retire_lent(self) -> None:
         """Stops the reuse of what is lent now: after a fork or a failed call, another process may still use it."""
@@ -70,7 +73,8 @@ class SharedMemory:
                 self._collect()
                 region = self._reuse(size) or self._create(size)
             except OSError:  # No such socket, as behind a proxy, or the server has gone.
-                self._refused, region = True, None
+                self._forget()
+                return None
             if region is None:
                 return None
             block = np.frombuffer(region.memory, np.uint8, nbytes)
@@ -107,7 +111,7 @@ class SharedMemory:
 
         if len(self._regions) >= _MAX_REGIONS and self._idle:
             self._release(self._idle.pop(0))
-        if len(self._regions) >= _MAX_REGIONS or self._refused:
+        if len(self._regions) >= _MAX_REGIONS:
             return None
         descriptor = os.memfd_create("farop", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         try:

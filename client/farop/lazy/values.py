@@ -16,7 +16,7 @@ class Resident:
     def __init__(self, wire: Mapping[str, Any]) -> None:
         self.id: str = wire["id"]
         self.spec = Spec(wire["dtype"], wire["shape"])
-        self.version: int | None = wire.get("version")
+        self.version: int = wire.get("version") or 0
         self.drop: Callable[[], object] | None = None
 
     def own(self, drop: Callable[[str], None]) -> None:
@@ -24,9 +24,8 @@ class Resident:
         self.drop = finalizer = weakref.finalize(self, drop, self.id)
         finalizer.atexit = False
 
-    def heard(self, version: int | None) -> None:
-        if version is not None:
-            self.version = max(version, self.version or 0)
+    def heard(self, version: int) -> None:
+        self.version = max(version, self.version)
 
 
 def tensor_path(tensor_id: str) -> str:
@@ -37,7 +36,7 @@ class Snapshot(NamedTuple):
     """A resident tensor as it was when a node took it as an input."""
 
     resident: Resident
-    version: int | None
+    version: int
 
 
 class Node:
@@ -56,6 +55,10 @@ Operand = Value | Snapshot | int | float
 
 def _frozen(operand: Operand) -> Operand:
     return Snapshot(operand, operand.version) if isinstance(operand, Resident) else operand
+
+
+def resident_of(given: object) -> Resident | None:
+    return given.resident if isinstance(given, Snapshot) else given if isinstance(given, Resident) else None
 
 
 def stale(resident: Resident) -> Stale:

@@ -19,6 +19,7 @@ T = TypeVar("T")
 Headers = Sequence[tuple[bytes, bytes]]
 
 _MAX_CONNECTIONS = 64  # For the asyncio client, where one gather() can start any number of calls.
+_BRIEF = {"timeout": httpx.Timeout(5).as_dict()}
 _FIRST_DELAY = 0.1
 _MAX_DELAY = 10.0
 
@@ -66,8 +67,8 @@ class Session:
     async def get(self, path: str, field: str) -> Any:
         return await self.request("GET", path, (), (), lambda answer: read_json(answer, [field]))
 
-    async def post(self, path: str, body: bytes, retries: int | None = None) -> Any:
-        return await self.request("POST", path, [(b"content-type", b"application/json")], [body], read_json, retries)
+    async def post(self, path: str, body: bytes, brief: bool = False) -> Any:
+        return await self.request("POST", path, [(b"content-type", b"application/json")], [body], read_json, brief)
 
     async def request(
         self,
@@ -76,9 +77,12 @@ class Session:
         headers: Headers,
         pieces: Sequence[Piece],
         read: Callable[[Answer], Awaitable[T]],
-        retries: int | None = None,
+        brief: bool = False,
     ) -> T:
-        """Every request may be sent again: it changes nothing on the server, or it has an Idempotency-Key."""
+        """Every request may be sent again: it changes nothing on the server, or it has an Idempotency-Key.
+
+        `brief` is for housekeeping, which must not hold up an exit when the server hangs or has gone.
+        """
         if self.closed:
             raise Error("this client is closed", "closed")
         upload = Upload(pieces, self.settings.progress)
@@ -87,8 +91,9 @@ class Session:
             headers.append((b"content-length", b"%d" % upload.length))
         url = self._urls.get(path) or self._url(path)
         attempt = 0
+        retries, extensions = (1, _BRIEF) if brief else (self.settings.retries, self._extensions)
         while True:
-            request = httpx.Request(method, url, headers=headers, stream=upload, extensions=self._extensions)
+            request = httpx.Request(method, url, headers=headers, stream=upload, extensions=extensions)
             try:
                 if self.blocking:
                     return await self._attempt(request, read)
@@ -96,8 +101,8 @@ class Session:
                     return await self._attempt(request, read)
             except (Unavailable, ConnectionFailed) as error:
                 # An address that has never answered is more likely wrong than restarting.
-                hopeless = error.code == "unreachable" and not self._has_answered
-                if hopeless or attempt >= (self.settings.retries if retries is None else retries):
+                hopeless = not self._has_answered and (error.code == "unreachable" or attempt >= 2)
+                if hopeless or attempt >= retries:
                     raise
                 delay = _delay(attempt, error.retry_after)
             await self.waiter.sleep(delay)
