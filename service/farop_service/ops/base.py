@@ -26,21 +26,27 @@ def _known_dtype(spelling: str) -> str:
     return name
 
 
+def as_list(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
 def _not_a_flag(given: Any) -> Any:
     if isinstance(given, bool):
         raise ValueError("should be an integer")
     return given
 
 
+NotAFlag = BeforeValidator(_not_a_flag)
 AnyCase = BeforeValidator(lambda given: given.strip().lower() if isinstance(given, str) else given)
 """For a Literal of lower-case words: `Annotated[Literal["a", "b"], AnyCase]`."""
 DType = Annotated[str, AfterValidator(_known_dtype), Field(json_schema_extra={"examples": list(dtype_names.ALL)})]
-Integer = Annotated[int, Field(ge=-(2**63), lt=2**63), BeforeValidator(_not_a_flag)]
-Count = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_not_a_flag)]
-Positive = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_not_a_flag)]
-OneOrMore = BeforeValidator(lambda given: given if given is None or isinstance(given, list | tuple) else [given])
-Integers = Annotated[tuple[Integer, ...], Field(max_length=dtype_names.MAX_RANK), OneOrMore]
+Integer = Annotated[int, Field(ge=-(2**63), lt=2**63), NotAFlag]
+Count = Annotated[int, Field(ge=0, lt=2**63), NotAFlag]
+Positive = Annotated[int, Field(ge=1, lt=2**31), NotAFlag]
+PerAxis = Field(max_length=dtype_names.MAX_RANK)
+Integers = Annotated[tuple[Integer, ...], PerAxis, BeforeValidator(as_list, Integer | list[Integer])]
 """One integer for each axis. A lone integer stands for a list of one."""
+Sizes = Annotated[tuple[Count, ...], PerAxis, BeforeValidator(as_list, Count | list[Count])]
 
 
 class Operand(NamedTuple):

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from farop_service.codegen.index import Coordinate
 from farop_service.codegen.position import Position
-from farop_service.ops.base import AnyCase, Count, Invalid, Positive
+from farop_service.ops.base import AnyCase, Invalid, NotAFlag, Positive
 from farop_service.plan import Shape
 
 T = TypeVar("T")
@@ -15,7 +15,7 @@ T = TypeVar("T")
 Layout = Annotated[Literal["nchw", "nhwc"], AnyCase]
 
 
-def _both(given: Any) -> Any:
+def both(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else (given, given)
 
 
@@ -23,14 +23,14 @@ def _margins(given: Any) -> Any:
     if isinstance(given, list | tuple) and len(given) == 4:
         top, left, bottom, right = given
         return (top, bottom), (left, right)
-    return [_both(axis) for axis in _both(given)]
+    return [both(axis) for axis in both(given)]
 
 
-Margin = Annotated[Count, Field(lt=2**31)]
-Both = BeforeValidator(_both)
-Pair = Annotated[tuple[Positive, Positive], Both]
+Margin = Annotated[int, Field(ge=0, lt=2**31), NotAFlag]
+Pair = Annotated[tuple[Positive, Positive], BeforeValidator(both, Positive | tuple[Positive, Positive])]
 """`[height, width]`, or one number for both."""
-Margins = Annotated[tuple[tuple[Margin, Margin], tuple[Margin, Margin]], BeforeValidator(_margins)]
+_Sides = tuple[tuple[Margin, Margin], tuple[Margin, Margin]]
+Margins = Annotated[_Sides, BeforeValidator(_margins, Margin | list[Margin] | _Sides)]
 """`[[top, bottom], [left, right]]`, ONNX's `[top, left, bottom, right]`, `[height, width]`, or one number."""
 NO_MARGINS = ((0, 0), (0, 0))
 

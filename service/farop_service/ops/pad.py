@@ -2,27 +2,40 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
-from farop.protocol.dtypes import MAX_RANK
 from farop_service.codegen.expr import Expr, Gate
 from farop_service.codegen.index import Index
 from farop_service.codegen.position import Position
 from farop_service.codegen.scalar import Read, Reader, Scalar, select
-from farop_service.ops.base import Access, AnyCase, Call, Count, Invalid, Operand, Operator, Params, example
+from farop_service.ops.base import (
+    Access,
+    AnyCase,
+    Call,
+    Count,
+    Invalid,
+    Operand,
+    Operator,
+    Params,
+    PerAxis,
+    as_list,
+    example,
+)
 from farop_service.plan import Spec
 
 
 def _pairs(given: Any) -> Any:
     """np.pad's short forms: one width, or one pair, for all axes."""
-    rows = given if isinstance(given, list | tuple) else [given]
+    rows = as_list(given)
     if rows and not any(isinstance(row, list | tuple) for row in rows):
         rows = [rows]
     return [[*row, *row] if isinstance(row, list | tuple) and len(row) == 1 else row for row in rows]
 
 
 class PadParams(Params):
-    pad_width: Annotated[tuple[tuple[Count, Count], ...], Field(max_length=MAX_RANK), BeforeValidator(_pairs)]
+    pad_width: Annotated[
+        tuple[tuple[Count, Count], ...], PerAxis, BeforeValidator(_pairs, Count | list[Count] | list[list[Count]])
+    ]
     """`[before, after]` for each axis. One pair, or one number, applies to all axes."""
     mode: Annotated[Literal["constant", "edge", "reflect", "symmetric", "wrap"], AnyCase] = "constant"
     """What fills the border."""

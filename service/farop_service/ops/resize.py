@@ -4,7 +4,7 @@ import math
 from fractions import Fraction
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from farop.protocol.dtypes import FLOATS
 from farop_service.codegen.expr import Expr
@@ -12,7 +12,7 @@ from farop_service.codegen.index import Index
 from farop_service.codegen.position import Position
 from farop_service.codegen.scalar import VALUE_TYPE, Read, Reader, Scalar, function
 from farop_service.ops.base import Access, AnyCase, Call, Invalid, Operator, Params, example
-from farop_service.ops.images import Both, Layout, Pair, from_layout, image_sizes, pixel, to_layout
+from farop_service.ops.images import Layout, Pair, both, from_layout, image_sizes, pixel, to_layout
 from farop_service.plan import Spec
 
 _HALF = Fraction(1, 2)
@@ -24,7 +24,7 @@ Factor = Annotated[float, Field(ge=1 / _FINEST, le=_FINEST)]
 class ResizeParams(Params):
     size: Pair | None = None
     """The output's `[height, width]`."""
-    scale: Annotated[tuple[Factor, Factor], Both] | None = None
+    scale: Annotated[tuple[Factor, Factor], BeforeValidator(both, Factor | tuple[Factor, Factor])] | None = None
     """In place of `size`: one factor, or `[height, width]`. Sizes are rounded down."""
     mode: Annotated[Literal["nearest", "linear"], AnyCase] = "nearest"
     """`linear` is bilinear, needs a float type, and does not antialias."""

@@ -2,22 +2,19 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
-
-from farop.protocol.dtypes import INTEGERS, MAX_RANK
+from farop.protocol.dtypes import INTEGERS
 from farop_service.codegen.region import Region
 from farop_service.codegen.scatter import Job, lower_scatter
 from farop_service.ops.base import (
     Access,
     AnyCase,
     Call,
-    Count,
     IndexRule,
     Invalid,
-    OneOrMore,
     Operand,
     Operator,
     Params,
+    Sizes,
     example,
 )
 from farop_service.ops.gather import OutOfBounds
@@ -31,7 +28,7 @@ class ScatterParams(Params):
     out_of_bounds: OutOfBounds = "error"
     """`error`: negative indices count from the end, and one out of range fails the request. `skip`: a tuple with an
     index that is negative or too large is dropped."""
-    shape: Annotated[tuple[Count, ...] | None, Field(max_length=MAX_RANK), OneOrMore] = None
+    shape: Sizes | None = None
     """In place of `data`: start from zeros of this shape."""
     in_place: bool = False
     """Update `data` itself, which must be resident. If the request fails, nothing is written."""

@@ -3,13 +3,24 @@
 import math
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator
 
-from farop.protocol.dtypes import MAX_RANK
 from farop_service.codegen.expr import Expr
 from farop_service.codegen.position import Position
 from farop_service.codegen.scalar import Read, Reader, Scalar
-from farop_service.ops.base import Access, Call, Integer, Integers, Invalid, OneOrMore, Operator, P, Params, example
+from farop_service.ops.base import (
+    Access,
+    Call,
+    Integer,
+    Integers,
+    Invalid,
+    Operator,
+    P,
+    Params,
+    PerAxis,
+    as_list,
+    example,
+)
 from farop_service.ops.shapes import axes_of, broadcasts_to
 from farop_service.plan import Shape, Spec
 
@@ -106,7 +117,7 @@ class Transpose(View[TransposeParams]):
         return position.to(source, (position.coords[order.index(axis)] for axis in range(len(source))))
 
 
-Bounds = Annotated[tuple[Integer | None, ...], Field(max_length=MAX_RANK), OneOrMore]
+Bounds = Annotated[tuple[Integer | None, ...], PerAxis, BeforeValidator(as_list, Integer | list[Integer | None])]
 
 
 class SliceParams(Params):
