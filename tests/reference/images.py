@@ -24,7 +24,7 @@ def _sources(length, scale, transformation):
     if transformation == "asymmetric":
         return [i / scale for i in outputs]
     if transformation == "align_corners":
-        return [i * (length - 1) / (stretched - 1) if i else Fraction(0) for i in outputs]
+        return [Fraction(i * (length - 1), max(len(outputs) - 1, 1)) for i in outputs]
     if transformation == "pytorch_half_pixel" and len(outputs) == 1:
         return [Fraction(0)]
     shift = length * HALF * (1 - len(outputs) / stretched) if outputs and transformation.endswith("symmetric") else 0
