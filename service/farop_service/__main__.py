@@ -3,7 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from typing import Any, get_origin
+from typing import Any, TypeVar, get_origin
 
 from pydantic import ByteSize, ValidationError
 
@@ -11,12 +11,14 @@ from farop_service.runtime import NoDevice
 from farop_service.serve import serve
 from farop_service.settings import Settings, flag
 
+Model = TypeVar("Model", bound=Settings)
+
 _EPILOG = "Each flag is also a variable: --max-body is FAROP_MAX_BODY. Sizes may have units, as in 512MiB or 4GB."
 
 
-def settings_parser(prog: str = "farop serve") -> argparse.ArgumentParser:
+def settings_parser(prog: str = "farop serve", model: type[Settings] = Settings) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog, description="Serve tensor operators on an OpenCL device.", epilog=_EPILOG)
-    for name, field in Settings.model_fields.items():
+    for name, field in model.model_fields.items():
         text = (field.description or "").replace("%", "%%")
         how: dict[str, Any] = {"metavar": name.rpartition("_")[2].upper()}
         if field.annotation is bool:
@@ -31,17 +33,17 @@ def settings_parser(prog: str = "farop serve") -> argparse.ArgumentParser:
     return parser
 
 
-def settings_from(parser: argparse.ArgumentParser, given: dict[str, Any]) -> Settings:
+def settings_from(parser: argparse.ArgumentParser, given: dict[str, Any], model: type[Model]) -> Model:
     """Ends the program if a flag or variable is wrong. The value is not shown, as it may be a token."""
     try:
-        return Settings(**given)
+        return model(**given)
     except ValidationError as error:
         parser.error("; ".join(f"{flag(str(fault['loc'][0]))}: {fault['msg']}" for fault in error.errors()))
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = settings_parser()
-    settings = settings_from(parser, vars(parser.parse_args(argv)))
+    settings = settings_from(parser, vars(parser.parse_args(argv)), Settings)
     try:
         sys.exit(serve(settings))
     except NoDevice as error:

@@ -16,6 +16,7 @@ from types import FrameType
 
 import uvicorn
 from pydantic import SecretStr
+from starlette.types import ASGIApp
 
 from farop_service import logs
 from farop_service.api.app import create_app
@@ -40,7 +41,7 @@ def with_token(settings: Settings) -> tuple[Settings, str | None]:
 def serve(settings: Settings) -> int:
     """Serves until told to stop, and returns the exit status. Raises NoDevice or OSError if it cannot start."""
     logs.configure(settings.log_level)
-    _tune_process()
+    tune_process()
     settings, made_up = with_token(settings)
     with contextlib.ExitStack() as stack:
         # Sockets first, so that a port in use is reported before the slow part.
@@ -61,14 +62,13 @@ def serve(settings: Settings) -> int:
         lines = [f"farop is serving at {url}" for url in urls]
         lines.append(f"device: {info['name']} ({info['type']}, {info['platform']} {info['driver']})")
         lines += [f"token: {made_up}"] if made_up else []
-        _Server(uvicorn_config(engine), engine, lines, region_socket).run(sockets)
+        _Server(uvicorn_config(create_app(engine), settings), engine, lines, region_socket).run(sockets)
     return DEVICE_LOST if engine.trouble() else 0
 
 
-def uvicorn_config(engine: Engine) -> uvicorn.Config:
-    settings = engine.settings
+def uvicorn_config(app: ASGIApp, settings: Settings) -> uvicorn.Config:
     return uvicorn.Config(
-        create_app(engine),
+        app,
         loop="uvloop",
         http=partial(Connection, stall_timeout=settings.stall_timeout),  # type: ignore[arg-type]
         ws="none",
@@ -138,7 +138,7 @@ def _unix_listener(path: str, kind: socket.SocketKind) -> Iterator[socket.socket
                 os.unlink(path)
 
 
-def _tune_process() -> None:
+def tune_process() -> None:
     # While a thread plans a large graph, the loop waits this long for each of its turns. The default is 5 ms.
     sys.setswitchinterval(0.0005)
     with contextlib.suppress(ValueError, OSError):  # The usual 1,024 files are too few for many callers.

@@ -4,7 +4,7 @@ import ipaddress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ByteSize, Field, FilePath, PositiveInt, SecretStr, field_validator
+from pydantic import BeforeValidator, ByteSize, DirectoryPath, Field, FilePath, PositiveInt, SecretStr, field_validator
 from pydantic_settings import NoDecode
 
 from farop.protocol.errors import TooLarge
@@ -36,6 +36,8 @@ class Settings(RuntimeOptions):
     """Serve HTTPS with this PEM certificate chain."""
     ssl_keyfile: FilePath | None = None
     """The certificate's private key, if it is in a file of its own."""
+    models: DirectoryPath | None = None
+    """A folder of graphs, as NAME.json or NAME/VERSION.json, to serve as models under /v2."""
 
     token: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split_at_commas)] = Field([])
     """A bearer token to require. Repeat it, or use commas, for several: each has its own tensors and quota."""

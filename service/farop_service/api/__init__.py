@@ -1,1 +1,1 @@
-"""HTTP: the only code that imports FastAPI or uvicorn."""
+"""HTTP: the only code that imports FastAPI."""

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -31,12 +32,15 @@ def entry_for(output: Output) -> Entry:
 
 def timing(visit: Visit) -> tuple[dict[str, float], Header]:
     """Where the time has gone so far: for the answer's JSON, and as its Server-Timing header."""
-    figures: dict[str, float] = {"kernels": visit.kernels, "device_ms": visit.device_ms}
-    header = "device;dur=%.3f" % visit.device_ms  # noqa: UP031
-    for phase, seconds in (*visit.phases.items(), ("total", visit.elapsed)):
-        figures[phase + "_ms"] = milliseconds = int(seconds * 1e6) / 1000
-        header += f", {phase};dur={milliseconds}"
-    return figures, (b"server-timing", header.encode())
+    keys, template = _timing_format(tuple(visit.phases))
+    times = visit.device_ms, *[seconds * 1e6 // 1 / 1000 for seconds in (*visit.phases.values(), visit.elapsed)]
+    return dict(zip(keys, (visit.kernels, *times), strict=True)), (b"server-timing", template % times)
+
+
+@cache
+def _timing_format(phases: tuple[str, ...]) -> tuple[list[str], bytes]:
+    names = "device", *phases, "total"
+    return ["kernels", *(f"{name}_ms" for name in names)], ", ".join(f"{name};dur=%.3f" for name in names).encode()
 
 
 async def send_outputs(call: Call, form: Form, outputs: dict[str, Output]) -> None:

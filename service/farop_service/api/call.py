@@ -70,9 +70,10 @@ class Call:
             self.sent += len(message.get("body", b""))
         return self._send(message)
 
-    async def answer(self, status: int, content_type: bytes, body: Piece, headers: Iterable[Header] = ()) -> None:
+    async def answer(self, status: int, content_type: bytes, body: bytes, headers: Iterable[Header] = ()) -> None:
         await self._start(status, content_type, len(body), headers)
-        await self.send({"type": "http.response.body", "body": body if self._connection else bytes(body)})
+        self.sent = len(body)
+        await self._send({"type": "http.response.body", "body": body})
 
     async def answer_json(self, document: Any, status: int = 200, headers: Iterable[Header] = ()) -> None:
         await self.answer(status, JSON, json_codec.dumps(document), headers)
@@ -111,6 +112,8 @@ class Call:
         if length is not None:
             head.append((b"content-length", b"%d" % length))
         self.status = status
+        if self._connection is not None:
+            self._connection.cork(self.scope)
         return self._send({"type": "http.response.start", "status": status, "headers": head})
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import httptools
 from starlette.types import Scope
 from uvicorn import Config
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 from uvicorn.server import ServerState
 
 _STATE_KEY = "farop.connection"
@@ -18,6 +18,25 @@ _CHECKS_PER_TIMEOUT = 4
 # Whatever arrives with the head is copied several times over. uvicorn stops reading once it holds more than 64 KiB.
 _SCRATCH_BYTES = 72 * 1024
 _scratch = memoryview(bytearray(_SCRATCH_BYTES))
+
+
+class _Cork:
+    """Stands in for the transport until an answer's head has its first piece of body, so one system call sends both."""
+
+    __slots__ = ("_cycle", "_head", "_transport")
+
+    def __init__(self, cycle: RequestResponseCycle) -> None:
+        self._cycle, self._transport, self._head = cycle, cycle.transport, b""
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            self._cycle.transport = self._transport
+            self._transport.writelines((self._head, data))
+        else:
+            self._head = data
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class Connection(asyncio.BufferedProtocol):
@@ -54,6 +73,12 @@ class Connection(asyncio.BufferedProtocol):
         """Whether ASGI's `receive` will return without waiting for the peer."""
         cycle = self._http.cycle
         return bool(cycle.body) or not cycle.more_body
+
+    def cork(self, scope: Scope) -> None:
+        """To be called just before the head of an answer that has a body is sent."""
+        cycle = self._http.cycle
+        if cycle.scope["state"] is scope["state"] and scope["method"] != "HEAD" and not cycle.response_started:
+            cycle.transport = _Cork(cycle)  # type: ignore[assignment]
 
     def can_receive_into(self, scope: Scope) -> bool:
         """Whether the next byte of this request's body is the next one on the socket."""

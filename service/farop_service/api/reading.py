@@ -80,6 +80,7 @@ class Reader:
         return Received(head.job, payload, form)
 
     async def _parsed(self, call: Call, text: bytes | bytearray, reading: Reading, length: int | None) -> _Head:
+        head: _Head | None
         if len(text) > _SMALL_JSON:
             head = await asyncio.to_thread(_parse, call, text, reading, length)
         elif (head := self.heads.get(key := (bytes(text), reading, length))) is None:

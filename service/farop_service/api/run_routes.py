@@ -16,7 +16,7 @@ from farop_service.engine.planning import worded
 
 def add_to(routes: Routes, reader: Reader) -> None:
     for verb, handler in ("run", _run), ("validate", _validate):
-        by_kind = {kind: partial(handler, reader, kind) for kind in (*ops.OPERATORS, GRAPH)}
+        by_kind: dict[str, Handler] = {kind: partial(handler, reader, kind) for kind in (*ops.OPERATORS, GRAPH)}
         routes.add(f"/v1/graphs/{verb}", POST=by_kind[GRAPH])
         routes.add(f"/v1/ops/{{op}}/{verb}", POST=partial(_by_path, by_kind))
         routes.shortcuts[f"/v1/graphs/{verb}"] = by_kind[GRAPH]

@@ -1,10 +1,12 @@
 """Prometheus metrics, and one log line for each request."""
 
 import logging
-from collections.abc import Iterator
-from functools import cache
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
+from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -17,33 +19,34 @@ _BUCKETS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.1, 0.25, 1, 2
 _PROBES = ("health", "metrics")
 
 
-class Telemetry:
-    def __init__(self, engine: Engine, heads: Lru[object, object]) -> None:
+class Telemetry(Collector):
+    """Everything here runs on the event loop, so counts are plain numbers: a locked Counter costs ten times more."""
+
+    def __init__(self, engine: Engine, heads: Lru[Any, Any]) -> None:
+        self._engine = engine
+        self._heads = heads
+        self._requests: defaultdict[tuple[str, int], float] = defaultdict(float)
+        self._errors: defaultdict[str, float] = defaultdict(float)
+        self._phases: defaultdict[tuple[str, str], float] = defaultdict(float)
+        self._traffic = {"received": 0, "sent": 0}
         self.registry = registry = CollectorRegistry()
-        registry.register(_EngineCollector(engine, heads))
+        registry.register(self)
         ProcessCollector(registry=registry)
-        requests = Counter("farop_requests", "Requests answered.", ["op", "status"], registry=registry)
-        errors = Counter("farop_errors", "Requests refused or failed.", ["code"], registry=registry)
         seconds = Histogram("farop_request_seconds", "Time to answer.", ["op"], registry=registry, buckets=_BUCKETS)
-        phases = Counter("farop_phase_seconds", "Time by phase of a request.", ["op", "phase"], registry=registry)
-        traffic = Counter("farop_body_bytes", "Bytes of bodies.", ["direction"], registry=registry)
-        # Finding a series by its labels costs more than counting in it.
-        self._requests, self._errors = cache(requests.labels), cache(errors.labels)
-        self._seconds, self._phases = cache(seconds.labels), cache(phases.labels)
-        self._received, self._sent = traffic.labels("received"), traffic.labels("sent")
+        self._seconds = cache(seconds.labels)
 
     def record(self, call: Call) -> None:
         visit, op, status = call.visit, call.op or "other", call.status or 499
-        self._requests(op, status).inc()
+        self._requests[op, status] += 1
         self._seconds(op).observe(visit.elapsed)
         for phase, seconds in visit.phases.items():
-            self._phases(op, phase).inc(seconds)
+            self._phases[op, phase] += seconds
         if visit.kernels:
-            self._phases(op, "device").inc(visit.device_ms / 1000)
-        self._received.inc(call.body.position)
-        self._sent.inc(call.sent)
+            self._phases[op, "device"] += visit.device_ms / 1000
+        self._traffic["received"] += call.body.position
+        self._traffic["sent"] += call.sent
         if call.code:
-            self._errors(call.code).inc()
+            self._errors[call.code] += 1
 
         level = logging.WARNING if status >= 500 else logging.DEBUG if op in _PROBES else logging.INFO
         if logs.log.isEnabledFor(level):
@@ -63,15 +66,12 @@ class Telemetry:
             }
             logs.event(level, "request", fields)
 
-
-class _EngineCollector(Collector):
-    """Figures that the engine keeps anyway, read when they are scraped."""
-
-    def __init__(self, engine: Engine, heads: Lru[object, object]) -> None:
-        self._engine = engine
-        self._heads = heads
-
     def collect(self) -> Iterator[Metric]:
+        yield _counters("farop_requests", "Requests answered.", ["op", "status"], self._requests)
+        yield _counters("farop_errors", "Requests refused or failed.", ["code"], self._errors)
+        yield _counters("farop_phase_seconds", "Time by phase of a request.", ["op", "phase"], self._phases)
+        yield _counters("farop_body_bytes", "Bytes of bodies.", ["direction"], self._traffic)
+
         engine, runtime = self._engine, self._engine.runtime
         pinned = runtime.transfers.pinned
         runtime.pool.settle()
@@ -91,22 +91,29 @@ class _EngineCollector(Collector):
             "reserved": engine.device_budget.reserved,
         }
         host = {"buffered": engine.host_budget.reserved, "pinned": pinned.used_bytes + pinned.free_bytes}
-        yield _family(GaugeMetricFamily, "farop_device_memory_bytes", "Device memory.", "kind", device)
-        yield _family(GaugeMetricFamily, "farop_host_memory_bytes", "Host memory for requests.", "kind", host)
-        caches = {"head": self._heads, "plan": engine.planning.cache, "program": runtime.programs.cache}
-        for family, name, text, figure in (
-            (CounterMetricFamily, "farop_cache_hits", "Lookups that found.", lambda lru: lru.hits),
-            (CounterMetricFamily, "farop_cache_misses", "Lookups that did not find.", lambda lru: lru.misses),
-            (GaugeMetricFamily, "farop_cache_entries", "Entries held.", len),
-        ):
-            yield _family(family, name, text, "cache", {which: figure(lru) for which, lru in caches.items()})
+        yield _gauges("farop_device_memory_bytes", "Device memory.", ["kind"], device)
+        yield _gauges("farop_host_memory_bytes", "Host memory for requests.", ["kind"], host)
+
+        caches: list[Lru[Any, Any]] = [self._heads, engine.planning.cache, runtime.programs.cache]
+        named = list(zip(("head", "plan", "program"), caches, strict=True))
+        yield _counters("farop_cache_hits", "Lookups that found.", ["cache"], {k: lru.hits for k, lru in named})
+        yield _counters("farop_cache_misses", "Lookups that did not.", ["cache"], {k: lru.misses for k, lru in named})
+        yield _gauges("farop_cache_entries", "Entries held.", ["cache"], {k: len(lru) for k, lru in named})
         yield CounterMetricFamily("farop_compiles", "Programs compiled.", runtime.programs.compiles)
 
 
 def _family(
-    kind: type[GaugeMetricFamily | CounterMetricFamily], name: str, text: str, label: str, values: dict[str, int]
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    text: str,
+    labels: list[str],
+    values: Mapping[Any, float],
 ) -> Metric:
-    family = kind(name, text, labels=[label])
+    family = kind(name, text, labels=labels)
     for key, value in values.items():
-        family.add_metric([key], value)
+        family.add_metric([str(label) for label in key] if isinstance(key, tuple) else [key], value)
     return family
+
+
+_counters = partial(_family, CounterMetricFamily)
+_gauges = partial(_family, GaugeMetricFamily)

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 from farop.protocol.errors import OutOfMemory, Unavailable
 from farop_service.engine.budget import Budget
 from farop_service.engine.execution import Execution
-from farop_service.engine.jobs import Inline, Job, Kept, Output, Payload, Resident, Returned
+from farop_service.engine.jobs import Job, Kept, Output, Payload, Resident, Returned
 from farop_service.engine.ordering import Turn
 from farop_service.engine.planning import Planning
 from farop_service.engine.regions import Regions
@@ -132,9 +132,7 @@ class Engine:
 
     async def _once(self, job: Job, visit: Visit, key: bytes | None, run: Callable[[], Awaitable[Outputs]]) -> Outputs:
         if key is not None:
-            inputs = [given.spec if isinstance(given, Inline) else given for given in job.inputs.values()]
-            request = job.digest, inputs, job.keep
-            work = self._replays.once(visit.tenant, key, request, lambda: self._guarded(run))
+            work = self._replays.once(visit.tenant, key, job, lambda: self._guarded(run))
         elif job.may_update:
             work = self._guarded(run)
         else:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from farop.protocol import dtypes, tensors
 from farop.protocol.errors import Error, Invalid
+from farop_service import planner
 from farop_service.engine import planning
 from farop_service.engine.jobs import (
     DEFAULT_TTL,
@@ -56,8 +57,8 @@ class Execution:
 
     async def plan(self) -> Planned:
         """The plan is None if it needs values that have not been received."""
-        for name in self.job.value_inputs:
-            if name in self.inputs and (values := await self._values(name)) is not None:
+        for name in self.job.value_inputs and planner.value_inputs(self.job.graph_with(self.inputs)):
+            if (values := await self._values(name)) is not None:
                 self.inputs[name] = self.inputs[name]._replace(values=values)
         planned = await self.engine.planning.plan(self.job, self.inputs, self.runtime.target)
         self.visit.lap("plan")
@@ -183,7 +184,7 @@ class Execution:
         updated = None if plan.updates is None else self.residents[plan.updates]
         turn = None
         if self.residents:
-            turn = Turn([tensor.access for tensor in self.residents.values()], updated and updated.access)
+            turn = Turn([tensor.access for tensor in self.residents.values()], updated.access if updated else None)
         has_bulk_turn = False
         try:
             if turn is not None:

@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from farop.protocol.models import Destination
 from farop_service import planner
 from farop_service.plan import Spec
-from farop_service.planner.graph import Fault, Graph
+from farop_service.planner.graph import Fault, Graph, Input
 from farop_service.runtime import Contents
 
 DEFAULT_TTL = 3600.0
@@ -87,7 +87,12 @@ class Job:
 
     @cached_property
     def value_inputs(self) -> set[str]:
-        return planner.value_inputs(self.graph)
+        """The inputs whose elements planning may need: a resident one only if it turns out to be small enough."""
+        specs = {name: getattr(given, "spec", Spec("int32", ())) for name, given in self.inputs.items()}
+        return planner.value_inputs(self.graph_with({name: Input(*spec) for name, spec in specs.items()}))
+
+    def graph_with(self, inputs: Mapping[str, Input]) -> Graph:
+        return replace(self.graph, inputs=inputs)
 
     @cached_property
     def may_update(self) -> bool:

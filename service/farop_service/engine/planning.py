@@ -1,7 +1,6 @@
 """The planner, behind a cache and off the event loop."""
 
 import asyncio
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -32,7 +31,7 @@ class Planning:
         key = job.digest, tuple(inputs.values())
         planned = self.cache.get(key)
         if planned is None:
-            graph = dataclasses.replace(job.graph, inputs=inputs)
+            graph = job.graph_with(inputs)
             verdict = await asyncio.to_thread(planner.validate, graph, target, self.limits)
             planned = Planned(verdict, _own_bytes(verdict))
             if verdict.plan is not None:

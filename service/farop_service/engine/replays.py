@@ -2,11 +2,12 @@
 
 import asyncio
 import hashlib
+import zlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
 from farop.protocol.errors import Invalid
-from farop_service.engine.jobs import Kept, Output
+from farop_service.engine.jobs import Inline, Job, Kept, Output
 from farop_service.lru import Lru
 
 REMEMBERED = 32768
@@ -20,9 +21,9 @@ class Replays:
         self._answers: dict[int, Lru[bytes, tuple[bytes, Outputs]]] = defaultdict(lambda: Lru(REMEMBERED))
         self._running: dict[tuple[int, bytes], asyncio.Event] = {}
 
-    async def once(self, tenant: int, key: bytes, request: object, run: Callable[[], Awaitable[Outputs]]) -> Outputs:
-        """Only answers with no data are remembered. `request` says what was asked, to catch a key used for another."""
-        key, fingerprint = _digest(key), _digest(repr(request).encode())
+    async def once(self, tenant: int, key: bytes, job: Job, run: Callable[[], Awaitable[Outputs]]) -> Outputs:
+        """Only answers with no data are remembered: a request with any other changes nothing worth guarding."""
+        key, fingerprint = _digest(key), _fingerprint(job)
         while first := self._running.get((tenant, key)):
             await first.wait()
         if remembered := self._answers[tenant].get(key):
@@ -38,6 +39,15 @@ class Replays:
         finally:
             del self._running[tenant, key]
             over.set()
+
+
+def _fingerprint(job: Job) -> bytes:
+    """Tells a retry from another request with the same key, by all that is known before a payload is read."""
+    inputs = [
+        (given.spec, zlib.crc32(given.data)) if isinstance(given, Inline) else getattr(given, "spec", given)
+        for given in job.inputs.values()
+    ]
+    return _digest(repr((job.digest, inputs, job.keep)).encode())
 
 
 def _digest(data: bytes) -> bytes:

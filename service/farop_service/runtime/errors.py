@@ -4,6 +4,7 @@ import pyopencl as cl
 
 from farop.protocol.errors import Error, OutOfMemory
 
+_NAMES = {code: name for name, code in vars(cl.status_code).items() if name.isupper()}
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
 
@@ -18,7 +19,7 @@ class DeviceFault(Error):
 
 
 def failure(doing: str, status: int) -> Error:
-    name = cl.status_code.to_string(status, "status %d")
+    name = _NAMES.get(status, f"status {status}")
     if status in _OUT_OF_MEMORY:
         return OutOfMemory(f"the device ran out of memory while {doing} ({name})")
     return DeviceFault(f"the device failed while {doing} ({name})")

@@ -15,7 +15,6 @@ import pyopencl as cl
 
 from farop_service.runtime.errors import failure, status_of
 
-_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 # A hop to a thread and back takes about as long as this, and a driver's own callback three times longer.
 _POLL_SECONDS = 150e-6
 
@@ -82,9 +81,13 @@ class Lane:
             if self._unflushed:  # Once for all the requests of a turn of the loop.
                 self._unflushed = False
                 self.queue.flush()
-            return events[-1].get_info(_STATUS) or min([event.get_info(_STATUS) for event in events])
+            return _status_of(events[-1]) or min(map(_status_of, events))
         except cl.Error as error:
             return status_of(error)
+
+
+def _status_of(event: cl.Event, key: cl.event_info = cl.event_info.COMMAND_EXECUTION_STATUS) -> int:
+    return event.get_info(key)  # type: ignore[return-value]
 
 
 def _sleep_on_events(orders: SimpleQueue[_Sleep | None]) -> None:

@@ -147,5 +147,6 @@ def block_over(context: cl.Context, host: Array) -> Block:
 def pinned_block(queue: cl.CommandQueue, size: int) -> Block:
     """Page-locked host memory, which a GPU copies from and to at the speed of its bus."""
     mem = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
-    host, _ = cl.enqueue_map_buffer(queue, mem, cl.map_flags.READ | cl.map_flags.WRITE, 0, (size,), np.uint8)
-    return Block(mem, size, host)
+    both_ways = cl.map_flags.READ | cl.map_flags.WRITE
+    mapped: Any = cl.enqueue_map_buffer(queue, mem, both_ways, 0, (size,), np.dtype(np.uint8))  # type: ignore[arg-type]
+    return Block(mem, size, mapped[0])

@@ -84,7 +84,7 @@ def _name_the_cpu(device: cl.Device) -> None:
 
 def _drop_damaged_kernels(folder: Path) -> None:
     """PoCL trusts its cache, and aborts on a file that a crash or a full disk cut short."""
-    for program in folder.glob("??/*"):
+    for program in folder.glob("[A-P][A-P]/" + "[A-P]" * 32 + "*"):
         try:
             whole = all(map(_is_whole_bitcode, program.glob("program.bc")))
             whole = whole and all(map(_is_whole_library, program.glob("*/*/*.so")))
@@ -98,7 +98,11 @@ def _is_whole_library(path: Path) -> bool:
     """An ELF file ends with its section table."""
     with path.open("rb") as file:
         magic, table, entry_size, entries = struct.unpack("<4s36xQ10xHH", file.read(62))
-        return bool(magic == b"\x7fELF" and file.seek(0, os.SEEK_END) >= table + entry_size * entries)
+        if magic != b"\x7fELF" or not entries:
+            return False
+        file.seek(table + entry_size * (entries - 1))
+        last = file.read(entry_size)
+        return bool(len(last) == entry_size and any(last))
 
 
 def _is_whole_bitcode(path: Path) -> bool:
@@ -118,7 +122,7 @@ def _is_whole_bitcode(path: Path) -> bool:
 def _check_linker() -> None:
     """PoCL links each kernel with the system's linker, and aborts if that fails, so a doubtful one is tried apart."""
     start_files = glob.glob("/usr/lib/gcc/*/*/crtbeginS.o") and glob.glob("/usr/lib/*/crti.o")
-    if shutil.which("ld") and start_files:
+    if os.access("/usr/bin/ld", os.X_OK) and start_files:
         return
     with tempfile.TemporaryDirectory(dir=os.environ["POCL_CACHE_DIR"]) as empty:
         environment = os.environ | {"POCL_CACHE_DIR": empty}

@@ -5,7 +5,7 @@ import struct
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyopencl as cl
@@ -175,5 +175,5 @@ class Runtime:
 
 
 def _milliseconds(first: cl.Event, last: cl.Event) -> float:
-    start = first.get_profiling_info(cl.profiling_info.START)
-    return max(last.get_profiling_info(cl.profiling_info.END) - start, 0) / 1e6
+    start, end = first.get_profiling_info(cl.profiling_info.START), last.get_profiling_info(cl.profiling_info.END)
+    return max(cast(int, end) - cast(int, start), 0) / 1e6
