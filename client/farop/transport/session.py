@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 import httpx
 
 from farop.errors import ConnectionFailed, Timeout
-from farop.protocol import json_codec
+from farop.protocol import json_codec, replicas
 from farop.protocol.errors import BY_STATUS, Error, Malformed, Unavailable
+from farop.transport.replicas import ClusterTransport, Home
 from farop.transport.settings import Settings
 from farop.transport.streams import AsyncIteratedDownload, Download, IteratedDownload, Piece, Upload
 from farop.transport.waiting import Asyncio, Blocking, Waiter
@@ -22,6 +23,7 @@ _MAX_CONNECTIONS = 64  # For the asyncio client, where one gather() can start an
 _BRIEF = {"timeout": httpx.Timeout(5).as_dict()}
 _FIRST_DELAY = 0.1
 _MAX_DELAY = 10.0
+_FROM_A_CLUSTER = replicas.HEADER.encode()
 
 
 class Answer(NamedTuple):
@@ -48,14 +50,23 @@ class Session:
         self.waiter: Waiter = Blocking() if blocking else Asyncio()
         self.closed = False
         self._has_answered = False
+        self._is_cluster = False
+        self._home: Home = {}
         self._urls: dict[str, httpx.URL] = {}
         self._extensions = {"timeout": settings.timeout.as_dict()}
         self.reset()
 
     def reset(self) -> None:
         """Starts with no connections, as a forked child must: its parent goes on using the ones it has."""
-        self._transport: Any = self.settings.transport(self.blocking)
+        self._entrance = self.settings.transport(self.blocking)
+        self._transport: Any = self._entrance
         self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
+        if self._is_cluster:
+            self._follow_replicas()
+
+    def _follow_replicas(self) -> None:
+        self._transport = ClusterTransport(self._entrance, self.settings, self.blocking, self._home)
+        self._is_cluster = True
 
     async def close(self) -> None:
         self.closed = True
@@ -123,6 +134,8 @@ class Session:
                 response = await self._transport.handle_async_request(request)
             self._has_answered = True
             headers = {name.lower(): value for name, value in response.headers.raw}
+            if _FROM_A_CLUSTER in headers and not self._is_cluster:
+                self._follow_replicas()
             body = response.stream
             if not isinstance(body, Download) or b"content-encoding" in headers:
                 body = IteratedDownload(response) if self.blocking else AsyncIteratedDownload(response)
