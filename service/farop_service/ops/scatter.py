@@ -72,7 +72,8 @@ the same every time, in place or not. 16-bit floats are summed in float32 and ro
 
     def access(self, call: Call[ScatterParams], operand: str) -> Access:
         # Updates that are dropped or overwritten still run their producers' checks, so a gather can fuse into them.
-        return Access(copies=2, partial=operand == "data" and call.params.function == "update")
+        copies = 4 if call.target.gpu else 2
+        return Access(copies=copies, partial=operand == "data" and call.params.function == "update")
 
     def work(self, call: Call[ScatterParams]) -> int:
         indices = call.inputs["indices"]

@@ -1,8 +1,7 @@
 """scatter on a CPU: one launch, in which each core owns a stretch of the slots."""
 
 from farop_service.codegen.kernel import groups_for
-from farop_service.codegen.map import MIN_STRETCH
-from farop_service.codegen.scalar import STORED_TYPE
+from farop_service.codegen.map_cpu import MIN_STRETCH
 from farop_service.codegen.scatter.job import Job
 
 MAX_UNROLLED_ROW = 4
@@ -17,7 +16,7 @@ def lower_on_cpu(job: Job) -> None:
 
     kernel = job.kernel("scatter_cpu", CHAINED=int(chained), EPILOGUE=int(region.has_epilogue))
     if region.has_epilogue:
-        kernel.buffers(table=region.scratch(STORED_TYPE[job.dtype], job.itemsize, region.result.size))
+        kernel.buffers(table=region.scratch(job.stored_type, job.itemsize, region.result.size))
         job.add_result(kernel)
     else:
         kernel.buffers(table=region.output())

@@ -5,15 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from farop.protocol.dtypes import ITEMSIZE, MAX_RANK
+from farop_service.codegen.expr import Gate
 from farop_service.codegen.index import Index
 from farop_service.codegen.kernel import Kernel
 from farop_service.codegen.position import Position
 from farop_service.codegen.region import Region
 from farop_service.codegen.scalar import STORED_TYPE, VALUE_TYPE, Read, Reader, Scalar
+from farop_service.codegen.sort import Key
 from farop_service.plan import Shape, Spec
 
 FUNCTIONS = ("update", "add", "sub", "mul", "min", "max")
 """In the order of the enum in `scatter.cl`."""
+
+MAX_NARROW_KEY = 2**32 - 2
+"""Slots and update numbers up to this are sorted as 32-bit words."""
 
 _ON_BOOL = {"add": "max", "mul": "min"}
 
@@ -32,6 +37,10 @@ class Job:
     @property
     def dtype(self) -> str:
         return self.region.result.dtype
+
+    @property
+    def stored_type(self) -> str:
+        return STORED_TYPE[self.dtype]
 
     @property
     def itemsize(self) -> int:
@@ -62,8 +71,12 @@ class Job:
     def row(self) -> int:
         return math.prod(self.row_shape)
 
+    @property
+    def key(self) -> Key:
+        return Key("uint", 4) if max(self.slots, self.count) <= MAX_NARROW_KEY else Key("ulong", 8)
+
     def kernel(self, *skeletons: str, **macros: str | int) -> Kernel:
-        kernel = Kernel(self.region, "scatter", *skeletons, **macros)
+        kernel = Kernel(self.region, "scatter", *skeletons, **self.key.macros, **macros)
         kernel.define(CHECKED=int(self.checked), IN_PLACE=int(self.in_place))
         kernel.sizes(count=self.count, slots=self.slots)
         return kernel
@@ -88,7 +101,7 @@ class Job:
 
     def add_arithmetic(self, kernel: Kernel) -> None:
         """Provides `term` and `combine`, and the conversions between STORED and VALUE."""
-        stored, value = STORED_TYPE[self.dtype], VALUE_TYPE[self.dtype]
+        stored, value = self.stored_type, VALUE_TYPE[self.dtype]
         if stored != value:
             to_value, to_stored = f"unpack_{self.dtype}(x)", f"pack_{self.dtype}(x)"
         else:
@@ -99,17 +112,29 @@ class Job:
         function = _ON_BOOL.get(self.function, self.function) if self.dtype == "bool" else self.function
         self._choose(kernel, "FUNCTION", FUNCTIONS.index(function))
 
-    def add_updates(self, kernel: Kernel, lanes: int = 1) -> None:
-        """Provides `load_update`, for vectors of `lanes` elements, which must divide the row."""
+    def add_updates(self, kernel: Kernel, lanes: int = 1, batch: int | None = None) -> None:
+        """Provides `load_update`, for a vector of `lanes` elements, or `load_updates`, for one in each of a batch."""
         shape = (*self.indices.shape[:-1], *self.row_shape)
-        extents = {"update": self.count, "vector": self.row // lanes}
-        kernel.load_slot("load_update", "updates", extents, lambda *at: self._vector(shape, lanes, *at), stored=True)
+        extents = {f"update{n}": self.count for n in range(batch or 1)} | {"vector": self.row // lanes}
 
-    def add_data(self, kernel: Kernel, lanes: int = 1) -> None:
-        """Provides `load_data`."""
-        extents = {"slot": self.slots, "vector": self.row // lanes}
-        shape = self.region.result.shape
-        kernel.read_slot("load_data", extents, lambda *at: self.data(self._vector(shape, lanes, *at)), stored=True)
+        def vectors(*at: Index) -> list[Position]:
+            return [position for update in at[:-1] for position in self._vector(shape, lanes, update, at[-1])]
+
+        kernel.load_slot("load_updates" if batch else "load_update", "updates", extents, vectors, stored=True)
+
+    def add_data(self, kernel: Kernel, lanes: int = 1, batch: int | None = None) -> None:
+        """Provides `load_data`, or `load_rows` for a batch. On a GPU they load nothing for the slot `slots`."""
+        shape, slots = self.region.result.shape, self.slots + self.region.target.gpu
+        extents = {f"slot{n}": slots for n in range(batch or 1)} | {"vector": self.row // lanes}
+
+        def vectors(*at: Index) -> Reader[Sequence[Scalar]]:
+            elements: list[Scalar] = []
+            for slot in at[:-1]:
+                gate = slot.within(self.slots) if self.region.target.gpu else ()
+                elements += yield from self.data(self._vector(shape, lanes, slot, at[-1]), gate)
+            return elements
+
+        kernel.read_slot("load_rows" if batch else "load_data", extents, vectors, stored=True)
 
     def add_result(self, kernel: Kernel, lanes: int = 1) -> None:
         """Provides `store_result`."""
@@ -117,15 +142,15 @@ class Job:
         shape = self.region.result.shape
         kernel.store_slot("store_result", extents, lambda *at: self._vector(shape, lanes, *at), stored=True)
 
-    def data(self, positions: Sequence[Position]) -> Reader[Sequence[Scalar]]:
+    def data(self, positions: Sequence[Position], gate: Gate = ()) -> Reader[Sequence[Scalar]]:
         elements = []
         for position in positions:
-            elements.append(Scalar.zero(self.dtype) if self.from_zeros else (yield Read("data", position)))
+            elements.append(Scalar.zero(self.dtype) if self.from_zeros else (yield Read("data", position, gate)))
         return elements
 
     def _vector(self, shape: Shape, lanes: int, number: Index, vector: Index) -> list[Position]:
         start = number * self.row + vector * lanes
-        return [Position(shape, start + lane) for lane in range(lanes)]
+        return [Position(shape, start + lane if lane else start) for lane in range(lanes)]
 
     def _choose(self, kernel: Kernel, macro: str, value: int) -> None:
         """Compiled in where speed matters, and otherwise an argument, so that small scatters share kernels."""

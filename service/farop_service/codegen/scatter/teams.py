@@ -1,0 +1,69 @@
+"""How the work-items of scatter's GPU kernels share out rows, and the copy that two of its variants begin with."""
+
+import math
+from typing import NamedTuple
+
+from farop_service.codegen.index import Index
+from farop_service.codegen.kernel import Kernel, groups_for
+from farop_service.codegen.position import Position
+from farop_service.codegen.scatter.job import Job
+from farop_service.codegen.sort import group_size
+from farop_service.codegen.writer import VECTOR_BYTES
+
+GROUP = 256
+MAX_LANES = 8
+BATCH = 4
+"""The rows that a work-item has in flight."""
+
+
+class Teams(NamedTuple):
+    """A group has `count` teams of `width` work-items, and a row takes `blocks` such teams."""
+
+    width: int
+    count: int
+    blocks: int
+
+
+def group_of(job: Job) -> int:
+    return group_size(job.region.target, GROUP)
+
+
+def lanes_of(job: Job) -> int:
+    return math.gcd(job.row, min(VECTOR_BYTES // job.itemsize, MAX_LANES)) if job.region.tuned else 1
+
+
+def teams_of(job: Job, max_width: int) -> Teams:
+    vectors, group = max(job.row // lanes_of(job), 1), group_of(job)
+    blocks = groups_for(vectors, min(max_width, group))
+    width = groups_for(vectors, blocks)
+    return Teams(width, group // width, blocks)
+
+
+def team_kernel(job: Job, *skeletons: str, batch: int) -> Kernel:
+    lanes = lanes_of(job)
+    kernel = job.kernel("scatter_teams", *skeletons, GROUP=group_of(job), LANES=lanes, BATCH=batch)
+    kernel.define(**{"BATCH_OF(rows)": ", ".join(f"rows[{j}]" for j in range(batch))})
+    kernel.sizes(vectors=job.row // lanes)
+    job.add_arithmetic(kernel)
+    job.add_result(kernel, lanes)
+    return kernel
+
+
+def copy_data(job: Job) -> None:
+    region, group = job.region, group_of(job)
+    shape, size = region.result.shape, region.result.size
+    lanes = VECTOR_BYTES // job.itemsize if region.tuned else 1
+    vectors, left_over = divmod(size, lanes)
+    kernel = Kernel(region, "scatter_copy", GROUP=group, LANES=lanes, STORED=job.stored_type)
+
+    def add_slots(name: str, width: int) -> None:
+        def positions(at: Index) -> list[Position]:
+            return [Position(shape, at * width + lane) for lane in range(width)]
+
+        kernel.read_slot(f"load_{name}", {name: size // width}, lambda at: job.data(positions(at)), stored=True)
+        kernel.store_slot(f"store_{name}", {name: size // width}, positions, stored=True)
+
+    add_slots("vector", lanes)
+    add_slots("element", 1)
+    kernel.sizes(vectors=vectors, elements=size)
+    kernel.launch("scatter_copy", groups_for(vectors + left_over, group), group)

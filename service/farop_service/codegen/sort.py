@@ -1,0 +1,116 @@
+"""A stable sort on a GPU, of entries that are a key and a payload."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from farop_service.codegen.expr import Pointer
+from farop_service.codegen.kernel import Kernel, groups_for
+from farop_service.codegen.region import Region
+from farop_service.plan import Target
+
+MAX_RANKED = 8192
+"""Up to this many entries, comparing all pairs in one launch is quicker than the launches of a radix sort."""
+RANK_GROUP = 512
+RANK_SHARE = 64
+COUNT_GROUP = 512
+MOVE_GROUP = 256
+TILE = 4096
+MAX_DIGIT_BITS = 10
+GROUPS_PER_UNIT = 2
+MAX_UNBUNDLED_COUNTS = 1 << 15
+"""Each group reads a table of counts this small for itself, which saves a launch."""
+BUNDLE = 16
+BATCH = 8
+MATCH = 0
+
+
+class Key(NamedTuple):
+    """The unsigned type of both halves of an entry."""
+
+    ctype: str
+    itemsize: int
+
+    @property
+    def macros(self) -> dict[str, str]:
+        return {"KEY": self.ctype, "KEY4": f"{self.ctype}4", "ENTRY": f"{self.ctype}2"}
+
+
+class Sorted(NamedTuple):
+    buffers: dict[str, Pointer]
+    where: str
+    """Which of them holds the entries, in C."""
+
+    def add_to(self, kernel: Kernel) -> None:
+        """Provides the array ENTRIES."""
+        kernel.buffers(**self.buffers)
+        kernel.define(ENTRIES=self.where)
+
+
+Source = Callable[[str], Kernel]
+"""Makes a kernel that ends in the named skeleton, and provides these before it:
+
+- `key_of(ARGS, n)` and `payload_of(ARGS, n)`, the halves of entry `n`;
+- `accept(ARGS, n, key)`, which is called once for each entry;
+- `prepare(ARGS)`, which every work-item calls once.
+"""
+
+
+def group_size(target: Target, wanted: int) -> int:
+    return min(wanted, 1 << target.max_group_size.bit_length() - 1)
+
+
+def sort(region: Region, source: Source, count: int, key: Key, key_bits: int) -> Sorted:
+    """Adds the launches that sort `count` entries, at least one, by the low `key_bits` of their keys or by more."""
+    entries = region.scratch(key.macros["ENTRY"], 2 * key.itemsize, count)
+    most = min(MAX_RANKED, (region.target.local_bytes - 4 * RANK_SHARE) // key.itemsize // 4 * 4)
+    if count > most:
+        return _by_radix(region, source, entries, key, key_bits)
+    kernel, group = source("sort_ranks"), group_size(region.target, RANK_GROUP)
+    share = min(RANK_SHARE, group)
+    kernel.define(GROUP=group, SHARE=share, MAX_COUNT=most, BATCH=BATCH)
+    kernel.buffers(sorted=entries)
+    kernel.launch("sort_by_rank", groups_for(count, share), group)
+    return Sorted({"sorted": entries}, "sorted")
+
+
+def _by_radix(region: Region, source: Source, entered: Pointer, key: Key, key_bits: int) -> Sorted:
+    target, count = region.target, entered.length
+    counters, movers = group_size(target, COUNT_GROUP), group_size(target, MOVE_GROUP)
+    passes = max(groups_for(key_bits, MAX_DIGIT_BITS), 1)
+    digit_bits = groups_for(key_bits, passes)
+    bins = max(1 << digit_bits, movers)
+    tile = TILE
+    while tile * entered.itemsize + (bins + 2 * movers) * key.itemsize > target.local_bytes:
+        tile //= 2
+    stretch = groups_for(count, tile * GROUPS_PER_UNIT * target.compute_units) * tile
+    groups = groups_for(count, stretch)
+    bundle = BUNDLE if groups * bins > MAX_UNBUNDLED_COUNTS else 1
+    bundles = groups_for(groups, bundle)
+
+    counts = region.scratch(*key, groups * bins)
+    bundled = region.scratch(*key, bundles * bins) if bundle > 1 else counts
+    descents, unsorted = region.scratch("uint", 4, groups), region.scratch("uint", 4, 1)
+    entries, spare = entered, region.scratch(entered.ctype, entered.itemsize, count)
+
+    def step(name: str, group: int, **buffers: Pointer) -> Kernel:
+        kernel = source("sort_radix") if name == "enter" else Kernel(region, "sort_radix", **key.macros)
+        kernel.define(**{f"STEP_IS_{name}": 1}, GROUP=group, DIGIT_BITS=bins.bit_length() - 1, BATCH=BATCH)
+        kernel.buffers(counts=counts, **buffers)
+        kernel.sizes(stretch=stretch, groups=groups, bundle=bundle, bundles=bundles, digit_mask=(1 << digit_bits) - 1)
+        kernel.sizes(digit_shift=number * digit_bits, **({} if name == "enter" else {"count": count}))
+        return kernel
+
+    for number in range(passes):
+        if number == 0:
+            step("enter", counters, entries=entries, descents=descents).launch("sort_count", groups, counters)
+        else:
+            step("count", counters, entries=entries, unsorted=unsorted).launch("sort_count", groups, counters)
+        if bundle > 1:
+            step("add", movers, bundled=bundled).launch("sort_add_counts", bundles * bins // movers, movers)
+        kernel = step(
+            "move", movers, bundled=bundled, entries=entries, moved=spare, descents=descents, unsorted=unsorted
+        )
+        kernel.define(ITEMS=tile // movers, MATCH=MATCH)
+        kernel.launch("sort_move", groups, movers)
+        entries, spare = spare, entries
+    return Sorted({"entered": entered, "sorted": entries, "unsorted": unsorted}, "(*unsorted ? sorted : entered)")
