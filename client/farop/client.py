@@ -10,7 +10,7 @@ from farop import mapping
 from farop.arrays import Spec
 from farop.core import Core
 from farop.lazy.fused import Fused
-from farop.operators import AsyncOperators, Operators
+from farop.operators import Operators
 from farop.protocol import dtypes, tensors
 from farop.protocol.tensors import Array
 from farop.transport.settings import Options, Settings
@@ -20,7 +20,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class _Client:
+class _Client(Operators):
     _blocking: ClassVar[bool]
 
     def __init__(self, url: str | None = None, **options: Unpack[Options]) -> None:
@@ -103,7 +103,7 @@ def _checked(in_flight: int) -> int:
     return in_flight
 
 
-class Client(Operators, _Client):
+class Client(_Client):
     """A farop server's operators as methods: arrays in, an array out. Threads and forked children may share it.
 
     `url` defaults to FAROP_URL, and `token` to FAROP_TOKEN.
@@ -140,7 +140,7 @@ class Client(Operators, _Client):
         self.close()
 
 
-class AsyncClient(AsyncOperators, _Client):
+class AsyncClient(_Client):
     """Client's twin for asyncio. Whatever talks to the server is awaited."""
 
     _blocking = False

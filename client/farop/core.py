@@ -61,8 +61,10 @@ class Core:
             return self.drive(self._first_call(op, args, params, inputs))
         signature = self.catalogue[op]
         given = signature.spread(signature.bind(args, params) if inputs is None else inputs)
-        options = {name: params.pop(name) for name in _OPTIONS.intersection(params)}
-        options = {name: value for name, value in options.items() if value is not None and value is not False}
+        options = {}
+        for name in _OPTIONS.intersection(params):
+            if (value := params.pop(name)) is not None and value is not False:
+                options[name] = value
         params = {name: jsonable(value) for name, value in params.items()}
         if options or params.get("in_place"):
             tracing.forbid("update in place" if params.get("in_place") else f"use {min(options)}=")
@@ -274,5 +276,7 @@ def _for_y(expect: Any) -> Any:
 
 
 def _options(keep: Sequence[str], ttl: float | None, expect: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not keep and ttl is None and expect is None:
+        return {}
     options = {"keep": keep or None, "ttl": ttl, "expect": expect}
     return {name: jsonable(value) for name, value in options.items() if value is not None}

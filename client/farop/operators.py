@@ -3,7 +3,3 @@
 
 class Operators:
     pass
-
-
-class AsyncOperators:
-    pass

@@ -108,6 +108,16 @@ def test_nor_one_by_another_client(server, gpu):
         assert (-table).tolist() == (-attached).tolist() == [-1, -3, -3]
 
 
+def test_a_fused_call_on_arrays_takes_the_table_as_it_finds_it(server, gpu):
+    table = gpu.put(np.float32([1, 2, 3]))
+    before = -table
+    with farop.Client(server.url) as other:
+        add_one(other, other.attach(table.id))
+    assert gpu.fuse(lambda x: table + x)(ONE).tolist() == [2, 4, 4]
+    with pytest.raises(farop.Stale):
+        gpu.fuse(lambda x: (table + x) + before)(ONE)
+
+
 def test_a_failed_update_leaves_lazy_tensors_usable(gpu):
     table = gpu.put(np.float32([1]))
     before = -table

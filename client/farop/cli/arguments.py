@@ -96,12 +96,12 @@ def usage(entry: Mapping[str, Any]) -> str:
 def describe_params(entry: Mapping[str, Any]) -> list[tuple[str, str]]:
     rows = []
     for name, schema in entry["params"].items():
-        notes = [schema.get("description", "")]
+        notes = schema.get("description", "").split()
         if "enum" in schema:
             notes.append(f"One of {', '.join(map(str, schema['enum']))}.")
         if schema.get("default") is not None:
             notes.append(f"Default: {json.dumps(schema['default'])}.")
-        rows.append((_flag(name), " ".join(filter(None, notes))))
+        rows.append((_flag(name), " ".join(notes)))
     return rows
 
 

@@ -147,8 +147,10 @@ def _flatten(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from _flatten(value, f"{prefix}{name}.")
         elif isinstance(value, list):
             yield prefix + name, ", ".join(map(str, value))
+        elif type(value) is int:
+            yield prefix + name, decimal(value) if prefix == "memory." else f"{value:,}"
         else:
-            yield prefix + name, decimal(value) if "bytes" in name and isinstance(value, int) else str(value)
+            yield prefix + name, str(value)
 
 
 def _print_rows(rows: list[tuple[str, str]]) -> None:

@@ -53,10 +53,10 @@ class Fused:
         return self if instance is None else Fused(self._core, MethodType(self._function, instance))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if tracing.active.get():
-            return self._trace(args, kwargs)
+        if outer := tracing.active.get():
+            return self._trace(outer, args, kwargs)
         if tensors_in((args, kwargs)):
-            lazy = self._trace(args, kwargs, copy=True)
+            lazy = self._trace(tracing.Trace(), args, kwargs, copy=True)
             return lazy if isinstance(lazy, Tensor) else self._core.drive(_ready(lazy))
         return self._core.drive(self._run(args, kwargs))
 
@@ -65,22 +65,28 @@ class Fused:
 
         async def explain() -> str:
             await self._core.load_catalogue()
-            return await self._core.explain(*tensors_in(self._trace(args, kwargs)), source=source)
+            return await self._core.explain(*tensors_in(self._trace(tracing.Trace(), args, kwargs)), source=source)
 
         return self._core.drive(explain())
 
     async def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         await self._core.load_catalogue()
-        return await read_tree(self._core, self._trace(args, kwargs))
+        trace = tracing.Trace()
+        results = self._trace(trace, args, kwargs)
+        trace.running = True
+        try:
+            return await read_tree(self._core, results)
+        finally:
+            trace.running = False
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], copy: bool = False) -> Any:
+    def _trace(self, trace: tracing.Trace, args: tuple[Any, ...], kwargs: dict[str, Any], copy: bool = False) -> Any:
         def traced(value: Any) -> Any:
             if isinstance(value, Tensor) or not is_array(value):
                 return value
             array = as_array(value, "an argument")
             return Tensor(self._core, np.array(array) if copy else array)
 
-        token = tracing.active.set(True)
+        token = tracing.active.set(trace)
         try:
             return self._function(*map_leaves(traced, args), **map_leaves(traced, kwargs))
         finally:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from farop.arrays import Spec, jsonable
+from farop.lazy import tracing
 from farop.protocol.errors import Stale
 from farop.protocol.tensors import Array
 
@@ -37,6 +38,7 @@ class Snapshot(NamedTuple):
 
     resident: Resident
     version: int
+    trace: tracing.Trace | None
 
 
 class Node:
@@ -54,7 +56,7 @@ Operand = Value | Snapshot | int | float
 
 
 def _frozen(operand: Operand) -> Operand:
-    return Snapshot(operand, operand.version) if isinstance(operand, Resident) else operand
+    return Snapshot(operand, operand.version, tracing.active.get()) if isinstance(operand, Resident) else operand
 
 
 def resident_of(given: object) -> Resident | None:
@@ -106,14 +108,18 @@ class Graph:
                 self.nodes.append({"name": name, "op": node.op, "inputs": wiring, "params": node.params})
 
     def _name(self, operand: Value | Snapshot) -> str:
-        key: Value = operand.resident if isinstance(operand, Snapshot) else operand
-        if isinstance(operand, Snapshot) and operand.version != operand.resident.version and not self._shapes_only:
-            raise stale(operand.resident)
-        if id(key) not in self._names:
+        if isinstance(operand, Snapshot):
+            name = self._name(operand.resident)
+            if not (self._shapes_only or (operand.trace and operand.trace.running)):
+                if operand.version != operand.resident.version:
+                    raise stale(operand.resident)
+                self.inputs[name] = operand
+            return name
+        if id(operand) not in self._names:
             assert not isinstance(operand, Node)
-            self._add_input(key, operand)
-        return self._names[id(key)]
+            self._add_input(operand, operand)
+        return self._names[id(operand)]
 
-    def _add_input(self, key: Value, given: Array | Resident | Snapshot | Spec) -> None:
+    def _add_input(self, key: Value, given: Array | Resident | Spec) -> None:
         name = self._names[id(key)] = f"input_{len(self.inputs)}"
         self.inputs[name] = given

@@ -55,7 +55,7 @@ def plain(array: Array) -> Array:
 
 def raw(array: Array) -> memoryview:
     """The bytes of a plain array, without a copy. bfloat16 has no buffer format, hence the view."""
-    return array.reshape(-1).view(np.uint8).data
+    return array.ravel().view(np.uint8).data
 
 
 def view(buffer: Any, dtype: str, shape: Sequence[int], offset: int = 0) -> Array:

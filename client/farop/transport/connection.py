@@ -11,6 +11,7 @@ import httpx
 
 from farop.transport.waiting import Waiter
 
+_SCRATCH = 2**15
 _PIECES_PER_SEND = 512  # Under IOV_MAX everywhere.
 
 
@@ -18,6 +19,8 @@ class Connection:
     def __init__(self, sock: socket.socket, waiter: Waiter) -> None:
         self.sock = sock
         self.waiter = waiter
+        self.scratch = memoryview(bytearray(_SCRATCH))
+        """For the first read of each answer, which takes a small one whole."""
 
     @classmethod
     async def open(cls, url: httpx.URL, uds: str | None, waiter: Waiter, timeout: float | None) -> "Connection":

@@ -16,7 +16,6 @@ from farop.transport.waiting import Waiter, finish
 
 _MAX_IDLE = 64
 _MAX_HEAD = 2**16
-_FIRST_READ = 2**13
 _READ = 2**18
 
 
@@ -76,6 +75,10 @@ async def _send(connection: Connection, request: httpx.Request, timeout: float |
     return True
 
 
+def _room(nbytes: int) -> memoryview:
+    return memoryview(bytearray(nbytes))
+
+
 class _Parsed:
     """What llhttp calls back with."""
 
@@ -99,6 +102,7 @@ class SocketDownload(Download, httpx.SyncByteStream, httpx.AsyncByteStream):
 
     def __init__(self, connection: Connection, timeout: float | None, idle: deque[Connection] | None) -> None:
         self._connection: Connection | None = connection
+        self._scratch = connection.scratch
         self._timeout = timeout
         self._idle = idle
         self._unreceived: int | None = None
@@ -110,7 +114,7 @@ class SocketDownload(Download, httpx.SyncByteStream, httpx.AsyncByteStream):
             while (end := received.find(b"\r\n\r\n")) < 0:
                 if len(received) > _MAX_HEAD:
                     raise httpx.RemoteProtocolError("the answer is not HTTP")
-                received += await self._receive(_FIRST_READ)
+                received += await self._receive(self._scratch)
             self._parsed = _Parsed()
             self._parser = httptools.HttpResponseParser(self._parsed)
             self._parse(received[: end + 4])
@@ -141,17 +145,16 @@ class SocketDownload(Download, httpx.SyncByteStream, httpx.AsyncByteStream):
 
     async def more(self) -> Piece | None:
         if self._chunked:
-            return None if self._parsed.complete else self._parse(await self._receive(_READ))
+            return None if self._parsed.complete else self._parse(await self._receive(_room(_READ)))
         if self._unreceived is None:
-            return await self._receive(_READ, may_end=True) or None
+            return await self._receive(_room(_READ), may_end=True) or None
         if self._unreceived <= 0:
             return None
-        part = await self._receive(min(_READ, self._unreceived))
+        part = await self._receive(_room(min(_READ, self._unreceived)))
         self._unreceived -= len(part)
         return part
 
-    async def _receive(self, most: int, may_end: bool = False) -> memoryview:
-        buffer = memoryview(bytearray(most))
+    async def _receive(self, buffer: memoryview, may_end: bool = False) -> memoryview:
         return buffer[: await self._receive_into(buffer, may_end)]
 
     async def _receive_into(self, target: memoryview, may_end: bool = False) -> int:
