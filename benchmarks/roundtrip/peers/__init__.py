@@ -1,0 +1,1 @@
+"""The servers that farop is timed against."""
