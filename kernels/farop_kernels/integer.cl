@@ -40,14 +40,16 @@ INLINE float F(to_sticky_float)(T x)
     return x < 0 ? -sticky : sticky;
 }
 
-// The position that an index names along an axis. One out of range is reported, and reads position 0 instead.
-INLINE idx F(checked_index)(T index, idx extent, record_pointer record, idx position)
+// Negative indices count from the end. The answer is below `extent` just when the index is in range.
+INLINE ulong F(from_start)(T index, idx extent) { return index < 0 ? (long)index + extent : (long)index; }
+
+// Whether an index is in range. One that is not gets reported.
+INLINE int F(checked_index)(T index, idx extent, record_pointer record, idx position)
 {
-    const long from_start = index < 0 ? (long)index + extent : (long)index;
-    if ((ulong)from_start < (ulong)extent)
-        return (idx)from_start;
-    report_index(record, position, (long)index);
-    return 0;
+    const int fits = F(from_start)(index, extent) < (ulong)extent;
+    if (!fits)
+        report_index(record, position, (long)index);
+    return fits;
 }
 
 #undef WRAPPING

@@ -31,7 +31,7 @@ typedef global uint *record_pointer;
 // Fills a CHECK_RECORD. The first work-item to get there names its index, so position and value belong together.
 INLINE void report_index(record_pointer record, long position, long value)
 {
-    if (atomic_cmpxchg((volatile global uint *)record, 0u, 1u) == 0u) {
+    if (record && atomic_cmpxchg((volatile global uint *)record, 0u, 1u) == 0u) {
         ((global long *)record)[1] = position;
         ((global long *)record)[2] = value;
     }
@@ -40,8 +40,9 @@ INLINE void report_index(record_pointer record, long position, long value)
 // 16-bit floats are stored as ushort and computed as float. Packing rounds to nearest even, and gives one NaN.
 #if PTX >= 80
 INLINE float unpack_float16(ushort bits) { float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
-INLINE ushort pack_float16(float x) { ushort bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
-INLINE ushort pack_bfloat16(float x) { ushort bits; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
+// Converting a pair has four times the throughput of converting one.
+INLINE ushort pack_float16(float x) { uint two; asm("cvt.rn.f16x2.f32 %0, %1, %1;" : "=r"(two) : "f"(x)); return two; }
+INLINE ushort pack_bfloat16(float x) { uint two; asm("cvt.rn.bf16x2.f32 %0, %1, %1;" : "=r"(two) : "f"(x)); return two; }
 #else
 #ifdef __F16C__
 // Clang vectorises no loop that loads a half, nor one that calls vstore_half.

@@ -11,6 +11,10 @@ CASES = [
     ("transpose", "float16", (2, 67, 3, 71), {"axes": [0, 3, 2, 1]}),
     ("transpose", "uint8", (2, 40, 48, 3), {"axes": [0, 3, 1, 2]}),
     ("transpose", "int64", (2, 3, 20, 22), {"axes": [0, 2, 3, 1]}),
+    ("transpose", "float16", (3, 21, 401), {"axes": [0, 2, 1]}),
+    ("transpose", "float32", (2, 533, 3), {"axes": [0, 2, 1]}),
+    ("transpose", "uint8", (352, 160), {}),
+    ("batch_to_space", "uint8", (9, 2, 11, 31), {"block": [3, 3], "crops": [[1, 0], [2, 2]]}),
     ("transpose", "int8", (2,) * 12, {}),
     ("slice", "float16", (9, 40, 64), {"starts": [1, 8], "ends": [-1, None], "axes": [0, 2], "steps": [3, 2]}),
     ("slice", "float32", (37, 61), {"starts": [None, 2**62], "ends": [None, -(2**63)], "steps": [-2, -1]}),
@@ -27,9 +31,11 @@ CASES = [
 ]
 
 
+@pytest.mark.oclgrind
 @pytest.mark.parametrize(("op", "dtype", "shape", "params"), CASES)
 def test_matches_numpy(kernels, op, dtype, shape, params):
-    kernels.check(op, {"x": sample(dtype, *shape)}, **params)
+    # One compute unit makes these small tensors worth the largest tiles.
+    kernels.with_target(compute_units=1).check(op, {"x": sample(dtype, *shape)}, **params)
 
 
 def test_moving_keeps_every_bit(kernels):
@@ -38,6 +44,7 @@ def test_moving_keeps_every_bit(kernels):
 
 
 @pytest.mark.parametrize(("widths", "axis"), [((16, 0, 40, 8), 1), ((3, 5), 0)])
+@pytest.mark.oclgrind
 def test_concatenate(kernels, widths, axis):
     parts = {f"x{i}": sample("float16", *((31, n) if axis else (n, 333)), seed=i) for i, n in enumerate(widths)}
     kernels.check("concatenate", parts, axis=axis)
@@ -52,13 +59,16 @@ def test_padding_nothing_gives_the_fill(kernels):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis", "index_type"), [((50, 64), 0, "int64"), ((7, 50, 3), 1, "int8"), ((5, 10), None, "int32")]
+    ("shape", "axis", "index_type"),
+    [((50, 64), 0, "int64"), ((50, 101), 0, "int16"), ((7, 50, 3), 1, "int8"), ((5, 10), None, "int32")],
 )
+@pytest.mark.oclgrind
 def test_gather(kernels, shape, axis, index_type):
     indices = np.random.default_rng(0).integers(-50, 50, (9, 31)).astype(index_type)
     kernels.check("gather", {"x": sample("float32", *shape), "indices": indices}, axis=axis)
 
 
+@pytest.mark.oclgrind
 def test_gather_skips_on_request(kernels):
     indices = np.array([3, 50, -1, 2**40, -(2**63), 49] * 20)
     kernels.check("gather", {"x": sample("float16", 50, 16), "indices": indices}, axis=0, out_of_bounds="skip")
@@ -68,6 +78,7 @@ def test_gather_skips_on_request(kernels):
     ("rows", "bad"),
     [(5, np.int64(5)), (5, np.int64(-6)), (5, np.int64(2**32)), (5, np.uint64(2**64 - 1)), (0, np.int64(0))],
 )
+@pytest.mark.oclgrind
 def test_gather_names_an_index_out_of_range(rows, bad):
     indices = np.array([[0, 1], [bad, 2]] if rows else [bad], bad.dtype)
     with pytest.raises(farop.Invalid, match=rf"indices\[{'1, 0' if rows else 0}\] is {bad}, .* axis 0 of size {rows}"):
@@ -80,6 +91,13 @@ def test_a_bad_index_fails_even_if_its_row_is_sliced_away():
         Runner("generic").run_graph({"x": sample("float32", 4), "i": np.array([0, 1, 9])}, nodes, ["y"])
 
 
+def test_no_index_is_checked_in_the_padding_around_a_gather(kernels):
+    nodes = [node("from_0", "subtract", x1="i", x2=100), node("g", "gather", x="x", indices="from_0")]
+    nodes.append(node("y", "pad", {"pad_width": 2}, x="g"))
+    assert kernels.check_fused({"x": sample("float32", 4), "i": np.array([100, 103, 101])}, nodes, ["y"]) == 1
+
+
+@pytest.mark.oclgrind
 def test_a_chain_of_views_is_one_kernel(kernels):
     nodes = chain(
         ("pad", {"pad_width": [[0, 0], [0, 0], [1, 1], [4, 4]]}),

@@ -126,16 +126,16 @@ class Kernel:
         scope, variables = self._variables(extents)
         self._add_slot(name, extents, None, [], self._region.finish(lanes(*variables), None), scope)
 
-    def split_map_slots(self, extents: Extents, lanes: Lanes, store_extents: Extents, store_lanes: Lanes) -> None:
+    def split_map_slots(self, extents: Extents, lanes: Lanes, store_lanes: Lanes) -> None:
         """A map slot with one output, in two halves: `compute` yields the output's bits, and `deliver` stores them."""
         scope, variables = self._variables(extents)
         stores = self._region.finish(lanes(*variables), None)
         output = stores[0].pointer
         self._add_slot("compute", extents, f"{output.ctype} *values", [store.value for store in stores], [], scope)
-        scope, variables = self._variables(store_extents)
+        scope, variables = self._variables(extents)
         addresses = [position.flat.address for position in store_lanes(*variables)]
         stores = [Store(output, at, Name(output.ctype, f"values[{lane}]")) for lane, at in enumerate(addresses)]
-        self._add_slot("deliver", store_extents, f"const {output.ctype} *values", [], stores, scope)
+        self._add_slot("deliver", extents, f"const {output.ctype} *values", [], stores, scope)
 
     def launch(self, entry: str, groups: int | Shape, group_size: int | Shape) -> None:
         counts, sizes = ((n,) if isinstance(n, int) else n for n in (groups, group_size))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from farop_service.codegen.affine import AffineIndex, AffineScope, Atom
 from farop_service.codegen.expr import Expr, Load, Store
-from farop_service.codegen.index import Index
+from farop_service.codegen.index import Coordinate, Index
 from farop_service.codegen.position import Position
 from farop_service.codegen.region import Region
 from farop_service.codegen.writer import reachable
@@ -26,7 +26,7 @@ class Crossing(NamedTuple):
     across: Axis
     down: Axis
 
-    def flat(self, plane: Index, row: Index, column: Index) -> Index:
+    def flat(self, plane: Index, row: Coordinate, column: Index) -> Index:
         outer, inner = divmod(plane, self.down.unit // self.across.extent)
         return (outer * self.down.extent + row) * self.down.unit + inner * self.across.extent + column
 

@@ -3,9 +3,9 @@
 import math
 from typing import Annotated, Literal
 
-from farop.protocol.dtypes import INTEGERS, UNSIGNED
-from farop_service.codegen.expr import Expr, Gate
-from farop_service.codegen.position import Position, ravel, unravel
+from farop.protocol.dtypes import INTEGERS
+from farop_service.codegen.expr import Expr
+from farop_service.codegen.position import Position, unravel
 from farop_service.codegen.scalar import Read, Reader, Scalar, library_of, select
 from farop_service.ops.base import Access, AnyCase, Call, IndexRule, Integer, Operand, Operator, Params, example
 from farop_service.ops.shapes import axis_of
@@ -56,22 +56,18 @@ class Gather(Operator[GatherParams]):
         index = (yield Read("indices", Position(indices.shape, which))).value
         scope = position.flat.scope
         limit = scope.constant(extent).expr
-        gate: Gate = ()
+        library = library_of(index.ctype)
+        wrap = f"from_start_{index.ctype}({{}}, {{}})" if record else "(ulong)(long){}"
+        wanted = scope.shared(Expr("ulong", wrap, index, limit, library=library))
+        fits = (scope.shared(Expr("int", "{} < (ulong){}", wanted, limit)),)
+        row = scope.opaque(Expr("idx", "{} ? (idx){} : 0", *fits, wanted), 0, max(extent - 1, 0))
+        element = yield Read("x", Position(x.shape, (slab * extent + row) * inner + offset))
         if record is None:
-            widened = "ulong" if indices.dtype in UNSIGNED else "long"
-            gate = (scope.shared(Expr("int", f"(ulong)({widened}){{}} < (ulong){{}}", index, limit)),)
-            chosen = Expr("idx", "{} ? (idx){} : 0", *gate, index)
-        else:
-            template = f"checked_index_{index.ctype}({{}}, {{}}, {{}}, {{}})"
-            chosen = Expr("idx", template, index, limit, record, which.expr, library=library_of(index.ctype))
-        row = scope.opaque(chosen, 0, max(extent - 1, 0))
-        if not extent:
-            # Nothing can be loaded, but the check must still run.
-            zero = Scalar.zero(call.dtype).stored
-            return Scalar.from_stored(call.dtype, Expr(zero.ctype, "{} * 0", row.expr))
-        flat = ravel((slab, row, offset), (outer, extent, inner))
-        assert not isinstance(flat, int)
-        return select(gate, (yield Read("x", Position(x.shape, flat), gate)), Scalar.zero(call.dtype))
+            return select(fits, element, Scalar.zero(call.dtype))
+        # The result waits on the check, but the load does not, so no branch comes between a work-item's loads.
+        template = f"checked_index_{index.ctype}({{}}, {{}}, {{}}, {{}})"
+        check = Expr("int", template, index, limit, record, which.expr, library=library)
+        return Scalar.from_stored(call.dtype, Expr(element.stored.ctype, "{1}", check, element.stored))
 
 
 OPERATORS = [Gather()]

@@ -6,7 +6,7 @@ from typing import Any
 
 from farop.protocol.dtypes import ITEMSIZE, UNSIGNED
 from farop_service.codegen.affine import NEVER
-from farop_service.codegen.expr import Constant, Expr, Gate, Load, Pointer, Store
+from farop_service.codegen.expr import Constant, Expr, Gate, Load, Pointer, Store, all_of
 from farop_service.codegen.map import lower_map
 from farop_service.codegen.position import Position
 from farop_service.codegen.scalar import STORED_TYPE, Reader, Scalar
@@ -128,8 +128,12 @@ class FusedRegion:
     def add(self, launch: Launch) -> None:
         self._program.launches.append(replace(launch, nodes=self._names))
 
-    def _element(self, value: Computed, position: Position) -> Reader[Scalar]:
-        return value.op.element(value.call, position.reshaped(value.spec.shape), self._records[value])
+    def _element(self, value: Computed, position: Position, gate: Gate = ()) -> Reader[Scalar]:
+        record = self._records[value]
+        if record and gate:
+            # Behind a shut gate an index is junk, and must not be reported.
+            record = Expr(record.ctype, "{} ? {} : 0", all_of(gate), record)
+        return value.op.element(value.call, position.reshaped(value.spec.shape), record)
 
     def _answer(self, owner: Computed, reader: Reader[Any], memo: Memo) -> Any:
         """Runs a reader to its end, and those of the fused producers that it asks for, on a stack of our own."""
@@ -153,7 +157,7 @@ class FusedRegion:
             elif not operand.spec.size or NEVER in gate:
                 answer = Scalar.zero(operand.spec.dtype)
             elif isinstance(operand, Computed) and operand in self._members:
-                stack.append((operand, self._element(operand, position), gate, key))
+                stack.append((operand, self._element(operand, position, gate), gate, key))
                 answer = None
             else:
                 answer = memo[key] = self._fetch(operand, position, gate)
