@@ -59,8 +59,7 @@ class Line(NamedTuple):
 
 
 def _line(length: int, scale: Fraction, params: ResizeParams) -> Line:
-    stretched = length * scale
-    count = math.floor(stretched)
+    count = math.floor(length * scale)
     mode = params.coordinate_transformation_mode
     slope, intercept = 1 / scale, _HALF / scale - _HALF
     if mode == "half_pixel_symmetric":
@@ -68,7 +67,7 @@ def _line(length: int, scale: Fraction, params: ResizeParams) -> Line:
     elif mode == "asymmetric" or (mode == "pytorch_half_pixel" and count == 1):
         intercept = Fraction(0)
     elif mode == "align_corners":
-        slope, intercept = (length - 1) / (stretched - 1) if count > 1 else Fraction(0), Fraction(0)
+        slope, intercept = Fraction(length - 1, max(count - 1, 1)), Fraction(0)
     if params.mode == "nearest" and params.nearest_mode.startswith("round"):
         intercept += _HALF
     unit = math.lcm(slope.denominator, intercept.denominator)
