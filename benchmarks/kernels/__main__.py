@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import signal
 import sys
 from pathlib import Path
 
@@ -36,13 +37,15 @@ def main() -> int:
     peers = (arguments.peers or ("torch" if subject.on_gpu else "numpy")).split(",")
     if peers != ["numpy"] and (peers[0] != "torch" or not set(peers[1:]) <= {"cupy", "compile"}):
         parser.error(f"--peers is torch[,cupy][,compile] or numpy, not {arguments.peers}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A time limit must not lose what was measured.
     results = measure(subject, cells, peers, arguments.seed, with_novelty=chosen("novelty"))
     if arguments.out:
         rows = ",\n".join(map(json.dumps, results["cells"]))
         head = json.dumps({key: value for key, value in results.items() if key != "cells"})
         arguments.out.write_text(f'{head[:-1]}, "cells": [\n{rows}\n]}}\n')
     print(summary(results, arguments.rows))
-    return int(any("farop" in row["errors"] for row in results["cells"]))
+    failed = any("farop" in row["errors"] for row in results["cells"])
+    return int(failed or results["interrupted"] or "error" in results.get("novelty", {}))
 
 
 if __name__ == "__main__":

@@ -31,7 +31,9 @@ def check(cell: Cell, got: Any, want: Any, exact: bool, slack: float = 1) -> Non
     if exact:
         right = got == want
     else:
-        right = abs(got - want) <= slack * cell.tolerance() * (abs(want) + (want * want).mean() ** 0.5)
+        # A sum's error follows the size of its terms, not its own. With skewed indices, a few sums have most terms.
+        typical = abs(want).max() if "scatter" in cell.operators else (want * want).mean() ** 0.5
+        right = abs(got - want) <= slack * cell.tolerance() * (abs(want) + typical)
     wrong = ~right.reshape(-1)
     if (count := int(wrong.sum())) > slack * cell.near_ties * len(wrong):
         at = int((wrong * 1).argmax())

@@ -71,6 +71,9 @@ class NumpyBench:
             return {}
         return {"numpy": lambda: np.asarray(cell.run_with(self._operators, inputs), order="C")}
 
+    def release(self) -> None:
+        ctypes.CDLL(None).malloc_trim(0)
+
     def copier(self, nbytes: int) -> Callable[[], Any]:
         source, target = np.ones(nbytes, np.uint8), np.ones(nbytes, np.uint8)
         return lambda: np.copyto(target, source)

@@ -28,6 +28,7 @@ class TorchBench:
         torch.manual_seed(0)
         torch.set_grad_enabled(False)
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
         torch.utils.deterministic.fill_uninitialized_memory = False
 
     def make(self, tensor: Tensor) -> torch.Tensor:
@@ -64,8 +65,11 @@ class TorchBench:
 
     def expected(self, cell: Cell, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
         wide = {name: x.double() if x.is_floating_point() else x for name, x in inputs.items()}
-        with torch.backends.cudnn.flags(enabled=False):  # It would spend long on choosing among slow kernels.
+        torch.backends.cudnn.enabled = False  # It would spend long on choosing among slow kernels.
+        try:
             return in_torch.run(cell, wide)
+        finally:
+            torch.backends.cudnn.enabled = True
 
     def check(self, cell: Cell, got: torch.Tensor, want: torch.Tensor, slack: float = 1) -> None:
         if want.is_floating_point():
@@ -75,7 +79,6 @@ class TorchBench:
 
     def peers(self, cell: Cell, inputs: dict[str, torch.Tensor]) -> dict[str, Callable[[], Any]]:
         inputs = in_torch.laid_out(cell, inputs)
-        torch.backends.cudnn.benchmark = True
 
         def eager() -> torch.Tensor:
             return in_torch.run(cell, inputs)
@@ -90,6 +93,9 @@ class TorchBench:
 
         sums = any(node["params"].get("function") == "add" for node in cell.nodes)
         return {"torch": eager, "deterministic": deterministic} if sums else {"torch": eager}
+
+    def release(self) -> None:
+        torch.cuda.empty_cache()
 
     def copier(self, nbytes: int) -> Callable[[], Any]:
         source, target = torch.empty(2, nbytes + -nbytes % 512, dtype=torch.uint8, device=self._device)

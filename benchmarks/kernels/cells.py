@@ -69,7 +69,7 @@ class Cell:
         return values[self.nodes[-1]["name"]]
 
     def tolerance(self) -> float:
-        """The error allowed, as a share of the answer's magnitude plus its root mean square."""
+        """The error allowed, as a share of an element's magnitude plus a typical one."""
         dtypes = {tensor.dtype for tensor in self.inputs.values()} | {node["params"].get("to") for node in self.nodes}
         return 3e-2 if "bfloat16" in dtypes else 4e-3 if "float16" in dtypes else 1e-4
 

@@ -1,10 +1,9 @@
 """CuPy and torch.compile spend seconds on each new kernel. They do so in many processes at once, and then those
 processes time their cells one after another."""
 
-import functools
 import multiprocessing
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -33,17 +32,14 @@ class CompilingPeers:
         for warming in self._warming:
             warming.exception()
 
-    def measure(self) -> list[tuple[Job, float | str]]:
+    def measure(self) -> Iterator[tuple[Job, float | str]]:
         """Milliseconds for each peer and cell, or what went wrong."""
-        outcomes = []
         for process, share in zip(self._processes, self._shares, strict=True):
             try:
-                outcomes += zip(share, process.submit(_measure, share, timed=True).result(), strict=True)
+                yield from zip(share, process.submit(_measure, share, timed=True).result(), strict=True)
             except Exception as error:
-                outcomes += [(job, bench.describe(error)) for job in share]
-        for process in self._processes:
+                yield from ((job, bench.describe(error)) for job in share)
             process.shutdown(wait=False)
-        return outcomes
 
 
 def _suits_cupy(cell: Cell) -> bool:
@@ -66,8 +62,10 @@ def _runner(peer: str, cell: Cell, inputs: dict[str, Any]) -> Callable[[], Any]:
         operators, arrays = in_numpy.for_cupy(), {name: cupy.from_dlpack(x) for name, x in inputs.items()}
         return lambda: cupy.asarray(cell.run_with(operators, arrays), order="C")
     if cell.name not in _compiled:
-        torch.compiler.config.recompile_limit = 64
-        _compiled[cell.name] = torch.compile(functools.partial(in_torch.run, cell), dynamic=False, fullgraph=True)
+        import torch._dynamo
+
+        torch._dynamo.config.recompile_limit = 64
+        _compiled[cell.name] = torch.compile(lambda given: in_torch.run(cell, given), dynamic=False, fullgraph=True)
     return lambda: _compiled[cell.name](inputs)
 
 
@@ -98,7 +96,7 @@ def _measure(jobs: list[Job], timed: bool) -> list[float | str]:
         except Exception as error:
             outcomes.append(bench.describe(error))
         if not timed or len(outcomes) == len(jobs):  # Other processes need the memory.
-            torch.cuda.empty_cache()
+            torch_bench.release()
             if peer == "cupy":
                 import cupy
 

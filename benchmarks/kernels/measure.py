@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from benchmarks.kernels import bench, novelty
-from benchmarks.kernels.cells import Cell, Tensor
+from benchmarks.kernels.cells import GIB, Cell, Tensor
 from benchmarks.kernels.compiling_peers import CompilingPeers
 from benchmarks.kernels.subject import Subject, build, plan_for
 from farop_service.plan import Plan
@@ -22,7 +22,7 @@ _KERNELS_PER_BUILDER = 8
 def measure(
     subject: Subject, cells: list[Cell], peers: Sequence[str], seed: int | None = None, with_novelty: bool = False
 ) -> dict[str, Any]:
-    """The raw results. `peers` has torch or numpy, and may add cupy and compile."""
+    """The raw results. `peers` has torch or numpy, and may add cupy and compile. An interrupt keeps what is done."""
     started = time.perf_counter()
     rows = {cell.name: _blank_row(cell) for cell in cells}
     compiling = CompilingPeers(list(peers), cells)
@@ -42,27 +42,27 @@ def measure(
         runner = _Runner(subject, _open_bench(peers), cells)
     compiling.wait()
     ready = time.perf_counter()
-    for cell in cells:
-        if cell.name in plans:
-            runner.run(cell, plans[cell.name], rows[cell.name])
-    for (peer, cell), outcome in compiling.measure():
-        rows[cell.name]["errors" if isinstance(outcome, str) else "ms"][peer] = outcome
     results = {
         "date": datetime.date.today().isoformat(),
         "device": subject.runtime.info,
         "versions": runner.bench.versions,
         "peers": list(peers),
         "seed": seed,
-        "cells": list(rows.values()),
+        "interrupted": False,
     }
-    if variants:
-        try:
-            results["novelty"] = {"first_answers_ms": novelty.first_answers_ms(subject), "variants": variants.result()}
-        except Exception as error:
-            results["cells"].append(
-                {"name": "novelty", "bound": "", "ms": {}, "errors": {"farop": bench.describe(error)}}
-            )
-    return results | {"seconds": {"preparing": ready - started, "measuring": time.perf_counter() - ready}}
+    try:
+        for cell in cells:
+            if cell.name in plans:
+                runner.run(cell, plans[cell.name], rows[cell.name])
+        if variants:
+            results["novelty"] = novelty.measure(subject, variants)
+        runner.release()
+        for (peer, cell), outcome in compiling.measure():
+            rows[cell.name]["errors" if isinstance(outcome, str) else "ms"][peer] = outcome
+    except KeyboardInterrupt:
+        results["interrupted"] = True
+    results["seconds"] = {"preparing": ready - started, "measuring": time.perf_counter() - ready}
+    return results | {"cells": [row for row in rows.values() if "seconds" in row or row["errors"]]}
 
 
 def _open_bench(peers: Sequence[str]) -> Any:
@@ -90,6 +90,11 @@ class _Runner:
         array, buffer = self.bench.make(tensor), self.subject.runtime.pool.take(tensor.nbytes)
         self.bench.upload(self.subject, array, buffer)
         return array, buffer
+
+    def release(self) -> None:
+        """Each library keeps the memory that it has freed, and the others may need it."""
+        self.bench.release()
+        self.subject.runtime.release_idle_memory(0)
 
     def run(self, cell: Cell, plan: Plan, row: Row) -> None:
         started = time.perf_counter()
@@ -133,3 +138,5 @@ class _Runner:
         copy = self.bench.copier(row["bytes"] // 2)
         record("copy", lambda: bench.median_ms(lambda: self.bench.milliseconds(copy)))
         row["seconds"] = round(time.perf_counter() - started, 2)
+        if row["bytes"] > GIB:
+            self.release()

@@ -2,13 +2,24 @@
 
 import random
 import time
+from concurrent.futures import Future
+from typing import Any
 
+from benchmarks.kernels.bench import describe
 from benchmarks.kernels.cells import Cell, Step, Tensor, chain
 from benchmarks.kernels.subject import Subject, plan_for
 from farop_service.plan import Target
 
 _UNARY: list[Step] = ["sigmoid", "tanh", "relu", "abs", "negative", "floor", "ceil", "erf", "exp"]
 _STEPS: list[Step] = [*_UNARY, ("add", 0.5), ("multiply", 1.5), ("maximum", 0.25), ("subtract", 1.0)]
+
+
+def measure(subject: Subject, counting: Future[dict[str, int]]) -> dict[str, Any]:
+    """`counting` is a call of `variants` in another process."""
+    try:
+        return {"first_answers_ms": first_answers_ms(subject), "variants": counting.result()}
+    except Exception as error:
+        return {"error": describe(error)}
 
 
 def first_answers_ms(subject: Subject, graphs: int = 5) -> list[float]:

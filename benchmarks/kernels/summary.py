@@ -25,7 +25,10 @@ def summary(results: dict[str, Any], rows: int) -> str:
         each = "in the mean" if target.in_mean else f"in {count - len(outcome.short)} of {count}"
         verdict = "met   " if outcome.met else "MISSED"
         lines.append(f"{verdict} {target.cells}: {target.ratio}x {target.over} {each} (mean {outcome.mean:.2f})")
-    if novelty := results.get("novelty"):
+    novelty = results.get("novelty", {})
+    if "error" in novelty:
+        lines.append(f"FAILED novelty: {novelty['error']}")
+    elif novelty:
         lines.append(f"first answer to a new graph: {statistics.median(novelty['first_answers_ms']):.0f} ms")
         lines.append(f"programs for 1,000 new shapes: {novelty['variants']}")
     failures = [(side, row["name"], error) for row in results["cells"] for side, error in row["errors"].items()]
@@ -36,4 +39,4 @@ def summary(results: dict[str, Any], rows: int) -> str:
         f"{len(results['cells'])} cells, {len(failures)} failures, on {results['device']['name']}; "
         f"{seconds['preparing']:.0f} s to prepare, {seconds['measuring']:.0f} s to measure"
     )
-    return "\n".join(lines)
+    return "\n".join(lines + ["INTERRUPTED before the end"] * results["interrupted"])

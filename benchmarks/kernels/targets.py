@@ -24,7 +24,8 @@ def speedup(row: Row, over: str | None = "best") -> float | None:
 
 
 def geometric_mean(ratios: list[float]) -> float:
-    return statistics.geometric_mean(ratios) if all(ratios) else 0.0
+    """Of the cells that did not fail."""
+    return statistics.geometric_mean(filter(None, ratios)) if any(ratios) else 0.0
 
 
 def named(pattern: str) -> Callable[[Row], bool]:
@@ -90,7 +91,9 @@ class Outcome(NamedTuple):
 
     @property
     def met(self) -> bool:
-        return self.mean >= self.target.ratio if self.target.in_mean else not self.short
+        if self.target.in_mean:
+            return self.mean >= self.target.ratio and all(self.ratios.values())
+        return not self.short
 
 
 def judge(results: dict[str, Any]) -> list[Outcome]:
@@ -114,3 +117,8 @@ def gaps(results: dict[str, Any]) -> dict[str, float]:
         ratio = speedup(row)
         shares.setdefault(row["name"], [float("inf") if ratio is None else ratio])
     return {name: min(each) for name, each in shares.items()}
+
+
+def large_bytes(results: dict[str, Any]) -> int:
+    """The traffic from which a cell is compared with a copy."""
+    return (256 if results["device"]["type"] == "gpu" else 16) * MIB

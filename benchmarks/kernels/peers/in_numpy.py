@@ -43,11 +43,15 @@ def _shared(xp: ModuleType) -> Operators:
         indices: Any, updates: Any, function: str, data: Any = None, shape: Any = None, in_place: bool = False
     ) -> Any:
         table = xp.zeros(shape, updates.dtype) if data is None else data if in_place else data.copy()
-        target, rows = (table[:, 0], updates[:, 0]) if table.shape[1] == 1 else (table, updates)
+        target, slots, width = table, indices[:, 0], table.shape[1]
+        if width == 1:
+            target, updates = table.ravel(), updates.ravel()
+        elif xp is np and function != "update":  # NumPy's `at` is several times faster on flat arrays.
+            target, slots, updates = table.ravel(), (indices * width + np.arange(width)).ravel(), updates.ravel()
         if function == "update":
-            target[indices[:, 0]] = rows
+            target[slots] = updates
         else:
-            (xp.add if function == "add" else xp.maximum).at(target, indices[:, 0], rows)
+            (xp.add if function == "add" else xp.maximum).at(target, slots, updates)
         return table
 
     return {
