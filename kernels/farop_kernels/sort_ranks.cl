@@ -1,6 +1,9 @@
 // A stable sort of a few thousand entries in one launch: an entry's place is the number of entries that go before it.
 // A group places SHARE entries, and each of its work-items compares one of them with a part of the keys.
 
+// No key uses its top bit, and this takes an instruction less than a comparison.
+#define LESS(a, b) (((a) - (b)) >> (8 * sizeof(KEY) - 1))
+
 kernel GROUP_OF(GROUP) void sort_by_rank(PARAMS)
 {
     local KEY4 keys[MAX_COUNT / 4];
@@ -18,7 +21,7 @@ kernel GROUP_OF(GROUP) void sort_by_rank(PARAMS)
             found[j] = key_of(ARGS, min(start + j * GROUP, (int)count - 1));
         UNROLLED for (int j = 0; j < BATCH; j++)
             if (start + j * GROUP < fours * 4)
-                ((local KEY *)keys)[start + j * GROUP] = start + j * GROUP < count ? found[j] : (KEY)-1;
+                ((local KEY *)keys)[start + j * GROUP] = start + j * GROUP < count ? found[j] : (KEY)-1 / 2;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -28,7 +31,7 @@ kernel GROUP_OF(GROUP) void sort_by_rank(PARAMS)
     _Pragma("unroll 4") for (int at = item / SHARE; at < fours; at += GROUP / SHARE) {
         const KEY4 four = keys[at];
         const KEY bound = key + (at < first / 4);
-        before += (four.x < bound) + (four.y < bound) + (four.z < bound) + (four.w < bound);
+        before += LESS(four.x, bound) + LESS(four.y, bound) + LESS(four.z, bound) + LESS(four.w, bound);
     }
     for (int other = first + item / SHARE; other < own; other += GROUP / SHARE)
         before += ((local KEY *)keys)[other] == key;

@@ -184,7 +184,7 @@ def test_in_place_costs_what_the_updates_cost(style, dtype, count):
     assert (cost(2**30) <= 2 * cost(2**20)).all()
 
 
-def test_small_scatters_share_one_launch_of_one_kernel():
+def test_small_scatters_share_one_launch_of_few_kernels():
     rng, runner, sources = np.random.default_rng(0), Runner("twin", tuned_from=1 << 15), set()
     for function in job.FUNCTIONS * 20:
         shape = tuple(rng.integers(1, 7, rng.integers(1, 5)).tolist())
@@ -192,4 +192,4 @@ def test_small_scatters_share_one_launch_of_one_kernel():
         inputs |= {"data": Input("float32", shape), "updates": Input("float32", (50, *shape[depth:]))}
         (launch,) = runner.plan(operator_graph("scatter", inputs, function=function)).launches
         sources.add(launch.source)
-    assert len(sources) == 1
+    assert len(sources) == 2

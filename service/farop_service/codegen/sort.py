@@ -10,9 +10,9 @@ from farop_service.plan import Target
 
 MAX_RANKED = 8192
 """Up to this many entries, comparing all pairs in one launch is quicker than the launches of a radix sort."""
-RANK_GROUP = 512
+RANK_GROUP = 1024
 RANK_SHARE = 64
-COUNT_GROUP = 512
+COUNT_GROUP = 1024
 MOVE_GROUP = 256
 TILE = 4096
 MAX_DIGIT_BITS = 10
@@ -20,12 +20,12 @@ GROUPS_PER_UNIT = 2
 MAX_UNBUNDLED_COUNTS = 1 << 15
 """Each group reads a table of counts this small for itself, which saves a launch."""
 BUNDLE = 16
-BATCH = 8
+BATCH = 4
 MATCH = 0
 
 
 class Key(NamedTuple):
-    """The unsigned type of both halves of an entry."""
+    """The unsigned type of both halves of an entry. Keys leave its top bit clear."""
 
     ctype: str
     itemsize: int

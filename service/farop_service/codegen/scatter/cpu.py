@@ -2,7 +2,7 @@
 
 from farop_service.codegen.kernel import groups_for
 from farop_service.codegen.map_cpu import MIN_STRETCH
-from farop_service.codegen.scatter.job import Job
+from farop_service.codegen.scatter.job import Job, choose
 
 MAX_UNROLLED_ROW = 4
 
@@ -26,10 +26,7 @@ def lower_on_cpu(job: Job) -> None:
     job.add_updates(kernel)
     job.add_arithmetic(kernel)
     kernel.sizes(stretch=stretch)
-    if region.tuned and job.row <= MAX_UNROLLED_ROW:
-        kernel.define(ROW=job.row)
-    else:
-        kernel.sizes(ROW=job.row)
+    choose(kernel, region.tuned and job.row <= MAX_UNROLLED_ROW, ROW=job.row)
     if chained:
         buckets = min(stretch, job.count) | 1
         kernel.sizes(buckets=buckets)

@@ -19,7 +19,7 @@ def suits(job: Job) -> bool:
 
 def _comparisons(job: Job, rows: int) -> int:
     # Every group loads all the indices, so a short row costs as much as a few vectors.
-    return rows * max(job.row // teams.lanes_of(job), 8) * groups_for(job.count, RUN) * RUN
+    return rows * max(teams.vectors_of(job), 8) * groups_for(job.count, RUN) * RUN
 
 
 def lower_directly(job: Job) -> None:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from farop.protocol.dtypes import ITEMSIZE, MAX_RANK
-from farop_service.codegen.expr import Gate
+from farop_service.codegen.expr import Expr, Gate
 from farop_service.codegen.index import Index
-from farop_service.codegen.kernel import Kernel
+from farop_service.codegen.kernel import Kernel, groups_for
 from farop_service.codegen.position import Position
 from farop_service.codegen.region import Region
 from farop_service.codegen.scalar import STORED_TYPE, VALUE_TYPE, Read, Reader, Scalar
@@ -17,10 +18,35 @@ from farop_service.plan import Shape, Spec
 FUNCTIONS = ("update", "add", "sub", "mul", "min", "max")
 """In the order of the enum in `scatter.cl`."""
 
-MAX_NARROW_KEY = 2**32 - 2
+MAX_NARROW_KEY = 2**31 - 2
 """Slots and update numbers up to this are sorted as 32-bit words."""
 
 _ON_BOOL = {"add": "max", "mul": "min"}
+
+
+class Lanes(NamedTuple):
+    """A vector is `stripes` runs of `adjacent` elements, spread evenly over the row, whose length `adjacent` divides."""
+
+    adjacent: int
+    stripes: int = 1
+
+    @property
+    def total(self) -> int:
+        return self.adjacent * self.stripes
+
+    def vectors(self, row: int) -> int:
+        return groups_for(row, self.total)
+
+
+ONE_LANE = Lanes(1)
+
+
+def choose(kernel: Kernel, compiled_in: bool, **values: int) -> None:
+    """Values are compiled in where speed matters, and are otherwise arguments, so that small scatters share kernels."""
+    if compiled_in:
+        kernel.define(**values)
+    else:
+        kernel.sizes(**values)
 
 
 @dataclass(frozen=True)
@@ -84,11 +110,13 @@ class Job:
     def add_indices(self, kernel: Kernel) -> None:
         """Provides `slot_of` and `report_miss`."""
         depth, ctype = len(self.extents), VALUE_TYPE[self.indices.dtype]
-        passed = max(depth, 1) if self.region.tuned else MAX_RANK
+        # A GPU cannot overlap the loads of loops whose length it does not know.
+        fixed = self.region.tuned or (self.region.target.gpu and depth == 1)
+        passed = max(depth, 1) if fixed else MAX_RANK
         extents = {f"extent{axis}": extent for axis, extent in enumerate((*self.extents, *(1,) * MAX_RANK)[:passed])}
         kernel.sizes(**extents)
         kernel.define(INDEX=ctype, EXTENTS=", ".join(extents))
-        self._choose(kernel, "DEPTH", depth)
+        choose(kernel, fixed, DEPTH=depth)
         kernel.load_slot(
             "load_index",
             "indices",
@@ -110,22 +138,22 @@ class Job:
         kernel.use_functions(value)
         kernel.define(STORED=stored, VALUE=value, **{"TO_VALUE(x)": to_value, "TO_STORED(x)": to_stored})
         function = _ON_BOOL.get(self.function, self.function) if self.dtype == "bool" else self.function
-        self._choose(kernel, "FUNCTION", FUNCTIONS.index(function))
+        choose(kernel, self.region.tuned, FUNCTION=FUNCTIONS.index(function))
 
-    def add_updates(self, kernel: Kernel, lanes: int = 1, batch: int | None = None) -> None:
-        """Provides `load_update`, for a vector of `lanes` elements, or `load_updates`, for one in each of a batch."""
+    def add_updates(self, kernel: Kernel, lanes: Lanes = ONE_LANE, batch: int | None = None) -> None:
+        """Provides `load_update`, for one vector, or `load_updates`, for one in each of a batch."""
         shape = (*self.indices.shape[:-1], *self.row_shape)
-        extents = {f"update{n}": self.count for n in range(batch or 1)} | {"vector": self.row // lanes}
+        extents = {f"update{n}": self.count for n in range(batch or 1)} | {"vector": lanes.vectors(self.row)}
 
         def vectors(*at: Index) -> list[Position]:
             return [position for update in at[:-1] for position in self._vector(shape, lanes, update, at[-1])]
 
         kernel.load_slot("load_updates" if batch else "load_update", "updates", extents, vectors, stored=True)
 
-    def add_data(self, kernel: Kernel, lanes: int = 1, batch: int | None = None) -> None:
+    def add_data(self, kernel: Kernel, lanes: Lanes = ONE_LANE, batch: int | None = None) -> None:
         """Provides `load_data`, or `load_rows` for a batch. On a GPU they load nothing for the slot `slots`."""
         shape, slots = self.region.result.shape, self.slots + self.region.target.gpu
-        extents = {f"slot{n}": slots for n in range(batch or 1)} | {"vector": self.row // lanes}
+        extents = {f"slot{n}": slots for n in range(batch or 1)} | {"vector": lanes.vectors(self.row)}
 
         def vectors(*at: Index) -> Reader[Sequence[Scalar]]:
             elements: list[Scalar] = []
@@ -136,9 +164,9 @@ class Job:
 
         kernel.read_slot("load_rows" if batch else "load_data", extents, vectors, stored=True)
 
-    def add_result(self, kernel: Kernel, lanes: int = 1) -> None:
+    def add_result(self, kernel: Kernel, lanes: Lanes = ONE_LANE) -> None:
         """Provides `store_result`."""
-        extents = {"slot": self.slots, "vector": self.row // lanes}
+        extents = {"slot": self.slots, "vector": lanes.vectors(self.row)}
         shape = self.region.result.shape
         kernel.store_slot("store_result", extents, lambda *at: self._vector(shape, lanes, *at), stored=True)
 
@@ -148,13 +176,12 @@ class Job:
             elements.append(Scalar.zero(self.dtype) if self.from_zeros else (yield Read("data", position, gate)))
         return elements
 
-    def _vector(self, shape: Shape, lanes: int, number: Index, vector: Index) -> list[Position]:
-        start = number * self.row + vector * lanes
-        return [Position(shape, start + lane if lane else start) for lane in range(lanes)]
-
-    def _choose(self, kernel: Kernel, macro: str, value: int) -> None:
-        """Compiled in where speed matters, and otherwise an argument, so that small scatters share kernels."""
-        if self.region.tuned:
-            kernel.define(**{macro: value})
-        else:
-            kernel.sizes(**{macro: value})
+    def _vector(self, shape: Shape, lanes: Lanes, number: Index, vector: Index) -> list[Position]:
+        scope, runs = vector.scope, self.row // lanes.adjacent
+        stripes = [vector, *(vector + stripe * lanes.vectors(self.row) for stripe in range(1, lanes.stripes))]
+        if lanes.stripes > 1:
+            # A last stripe that is past the end of the row repeats the first, which only this work-item touches.
+            operands = stripes[-1].expr, scope.constant(runs).expr, vector.expr
+            stripes[-1] = scope.opaque(scope.shared(Expr("idx", "{0} < {1} ? {0} : {2}", *operands)), 0, runs - 1)
+        starts = (number * self.row + stripe * lanes.adjacent for stripe in stripes)
+        return [Position(shape, start + lane if lane else start) for start in starts for lane in range(lanes.adjacent)]

@@ -44,14 +44,15 @@ def lower_by_sorting(job: Job) -> None:
     batches = job.count * blocks // (count * teams.BATCH * GROUPS_PER_UNIT * region.target.compute_units)
     chunk = min(max(batches, 1) * teams.BATCH, MAX_CHUNK)
     pieces = groups_for(job.count, count * chunk)
-    partials = {"partials": region.scratch(VALUE_TYPE[job.dtype], job.value_size, 2 * pieces * job.row)} if sums else {}
+    tails = pieces * lanes.total * teams.vectors_of(job)
+    partials = {"partials": region.scratch(VALUE_TYPE[job.dtype], job.value_size, 2 * tails)} if sums else {}
 
     def stage(batch: int, finish: bool) -> Kernel:
         kernel = teams.team_kernel(job, "scatter_entries", "scatter_segments", batch=batch)
         kernel.define(FINISH=int(finish), SUMS=int(sums), MARKS=int(marked), CARRIED=int(carried))
         entries.add_to(kernel)
         kernel.buffers(**marks, **partials)
-        kernel.sizes(width=width, teams=count, blocks=blocks, heads_from=pieces * job.row)
+        kernel.sizes(width=width, teams=count, blocks=blocks, heads_from=tails)
         job.add_data(kernel, lanes, batch)
         if job.checked:
             kernel.expose_check()

@@ -6,12 +6,13 @@ from typing import NamedTuple
 from farop_service.codegen.index import Index
 from farop_service.codegen.kernel import Kernel, groups_for
 from farop_service.codegen.position import Position
-from farop_service.codegen.scatter.job import Job
+from farop_service.codegen.scatter.job import ONE_LANE, Job, Lanes
 from farop_service.codegen.sort import group_size
 from farop_service.codegen.writer import VECTOR_BYTES
 
 GROUP = 256
 MAX_LANES = 8
+MIN_STRIPE = 16
 BATCH = 4
 """The rows that a work-item has in flight."""
 
@@ -28,12 +29,21 @@ def group_of(job: Job) -> int:
     return group_size(job.region.target, GROUP)
 
 
-def lanes_of(job: Job) -> int:
-    return math.gcd(job.row, min(VECTOR_BYTES // job.itemsize, MAX_LANES)) if job.region.tuned else 1
+def lanes_of(job: Job) -> Lanes:
+    """A row that cannot be loaded in wide vectors is striped, so that several elements still share the work on keys."""
+    if not job.region.tuned:
+        return ONE_LANE
+    most = min(VECTOR_BYTES // job.itemsize, MAX_LANES)
+    adjacent = math.gcd(job.row, most)
+    return Lanes(adjacent, max(min(min(most, 4) // adjacent, job.row // adjacent // MIN_STRIPE), 1))
+
+
+def vectors_of(job: Job) -> int:
+    return lanes_of(job).vectors(job.row)
 
 
 def teams_of(job: Job, max_width: int) -> Teams:
-    vectors, group = max(job.row // lanes_of(job), 1), group_of(job)
+    vectors, group = max(vectors_of(job), 1), group_of(job)
     blocks = groups_for(vectors, min(max_width, group))
     width = groups_for(vectors, blocks)
     return Teams(width, group // width, blocks)
@@ -41,9 +51,9 @@ def teams_of(job: Job, max_width: int) -> Teams:
 
 def team_kernel(job: Job, *skeletons: str, batch: int) -> Kernel:
     lanes = lanes_of(job)
-    kernel = job.kernel("scatter_teams", *skeletons, GROUP=group_of(job), LANES=lanes, BATCH=batch)
+    kernel = job.kernel("scatter_teams", *skeletons, GROUP=group_of(job), LANES=lanes.total, BATCH=batch)
     kernel.define(**{"BATCH_OF(rows)": ", ".join(f"rows[{j}]" for j in range(batch))})
-    kernel.sizes(vectors=job.row // lanes)
+    kernel.sizes(vectors=vectors_of(job))
     job.add_arithmetic(kernel)
     job.add_result(kernel, lanes)
     return kernel
