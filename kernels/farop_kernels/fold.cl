@@ -1,25 +1,26 @@
 // What a reduction or a normaliser computes, apart from how work-items cover the tensor. Elements have type T,
 // and what is known of a set of them is a State:
 //
-//   empty()                  of no elements
-//   single(value, place)     of one, at this place along the reduced axes
+//   single(value, place, c)  of one, at this place along the reduced axes, or of none unless it counts
 //   merge(a, b)              of two sets together
 //   summarise(values, ...)   of a batch: BATCH runs of RUN neighbours, where run r starts at place first + r * step.
 //                            Only runs with r * step < left count; the others repeat run 0.
 //
-// A reduction ends with result(state). A normaliser ends with normalised(conclude(state), value) for each element.
+// A reduction ends with result(state). A normaliser calls conclude for a Norm, then normalised for each element.
+// Norms go by pointer, as x86 would pass one as a vector, which stops the loop around it from being vectorised.
 // Nothing here branches: a branch would let the compiler delay a batch's loads until each is needed.
 
 #define EACH_RUN UNROLLED for (int run = 0; run < BATCH; run++)
 #define EACH_OF_RUN UNROLLED for (int i = run * RUN; i < (run + 1) * RUN; i++)
-#define COUNTS (run == 0 || run * step < left)
+// The first SURE runs always count, which spares them the tests.
+#define REACHES(step, left) (run < SURE || run * (step) < (left))
+#define COUNTS REACHES(step, left)
 
 #if defined(COMBINE)
 // sum, mean, prod, max, min, any and all. A batch is combined as Brief, which may be narrower than Total.
 typedef Total State;
 
-INLINE State empty(void) { return NEUTRAL; }
-INLINE State single(T value, idx place) { return LOGICAL ? value != 0 : (Total)value; }
+INLINE State single(T value, idx place, bool counts) { return !counts ? NEUTRAL : LOGICAL ? value != 0 : (Total)value; }
 INLINE State merge(State a, State b) { return TYPED(COMBINE, Total)(a, b); }
 
 INLINE State summarise(const T *values, idx first, idx step, idx left)
@@ -40,19 +41,22 @@ INLINE State summarise(const T *values, idx first, idx step, idx left)
 
 #define result(state) (Result)(AVERAGE ? (state) / (Total)length : (state))
 
-#elif defined(BETTER)
+#elif defined(AS_GOOD_AS)
 // argmax and argmin.
 typedef struct { Total value; Place place; } State;
 
 // NaN is better than any number.
 #if SELECT_LAST
-#define REPLACES(later, earlier) ((later BETTER earlier) | (later == earlier) | (later != later))
+#define REPLACES(later, earlier) ((later AS_GOOD_AS earlier) | (later != later))
 #else
-#define REPLACES(later, earlier) (!((earlier BETTER later) | (earlier == later)) & (earlier == earlier))
+#define REPLACES(later, earlier) (!(earlier AS_GOOD_AS later) & (earlier == earlier))
 #endif
 
-INLINE State single(T value, idx place) { const State state = {value, (Place)place}; return state; }
-INLINE State empty(void) { const State state = {NEUTRAL, SELECT_LAST ? -1 : LAST_PLACE}; return state; }
+INLINE State single(T value, idx place, bool counts)
+{
+    const State state = {counts ? value : NEUTRAL, counts ? (Place)place : SELECT_LAST ? -1 : LAST_PLACE};
+    return state;
+}
 
 INLINE State merge(State a, State b)
 {
@@ -63,6 +67,15 @@ INLINE State merge(State a, State b)
 
 INLINE State summarise(const T *values, idx first, idx step, idx left)
 {
+#if NARROW
+    // A narrow integer and its place fit one int, whose maximum settles both.
+    const int sign = 1 AS_GOOD_AS 0 ? 1 : -1;
+    int key = INT_MIN;
+    EACH_RUN EACH_OF_RUN
+        key = max(key, !SELECT_LAST || COUNTS ? values[i] * sign * 256 + (SELECT_LAST ? i : 255 - i) : INT_MIN);
+    const T best = (key >> 8) * sign;
+    const uchar at = SELECT_LAST ? key : ~key;
+#else
     T best = values[0];
     uchar at = 0;
     EACH_RUN EACH_OF_RUN if (i) {
@@ -70,7 +83,8 @@ INLINE State summarise(const T *values, idx first, idx step, idx left)
         best = replaces ? values[i] : best;
         at = replaces ? i : at;
     }
-    return single(best, (Place)first + at / RUN * (Place)step + at % RUN);
+#endif
+    return single(best, (Place)first + at / RUN * (Place)step + at % RUN, true);
 }
 
 #define result(state) (Result)(state).place
@@ -103,12 +117,11 @@ INLINE T weight(T x)
 
 #define HIGHER(a, b) (GPU ? fmax(a, b) : a > b ? a : b)
 
-INLINE State empty(void) { const State state = {NEUTRAL, 0}; return state; }
-
-INLINE State single(T value, idx place)
+INLINE State single(T value, idx place, bool counts)
 {
-    const T top = HIGHER(value, NEUTRAL);
-    const State state = {top, weight(value - top)};
+    // 0 * value is NaN where exp(value - top) would be.
+    const bool weighs = counts & (value != -INFINITY);
+    const State state = {weighs ? HIGHER(value, NEUTRAL) : NEUTRAL, weighs ? 1 + 0 * value : 0};
     return state;
 }
 
@@ -133,26 +146,30 @@ INLINE State summarise(const T *values, idx first, idx step, idx left)
     return state;
 }
 
-INLINE Norm conclude(PARAMS, State state)
+INLINE void conclude(PARAMS, State state, Norm *norm)
 {
-    const Norm norm = {state.top, LOGARITHM ? LOG(state.total) : TYPED(reciprocal, T)(state.total)};
-    return norm;
+    norm->top = state.top;
+    norm->factor = LOGARITHM ? LOG(state.total) : TYPED(reciprocal, T)(state.total);
 }
 
-INLINE T normalised(Norm norm, T value)
+INLINE T normalised(const Norm *norm, T value)
 {
-    const T below = value - norm.top;
-    return LOGARITHM ? below - norm.factor : (FLOAT16 ? weight(below) : EXP(below)) * norm.factor;
+    const T below = value - norm->top;
+    return LOGARITHM ? below - norm->factor : (FLOAT16 ? weight(below) : EXP(below)) * norm->factor;
 }
 
 #else
-// layer_norm. The mean is `centre + offset`, so it keeps its precision when it dwarfs the spread. `squares` is the
+// layer_norm-> The mean is `centre + offset`, so it keeps its precision when it dwarfs the spread. `squares` is the
 // sum of squared distances from it, merged as Chan, Golub and LeVeque do.
 typedef struct { Total count, centre, offset, squares; } State;
 typedef struct { T centre, offset, factor; } Norm;
 
-INLINE State empty(void) { const State state = {0, 0, 0, 0}; return state; }
-INLINE State single(T value, idx place) { const State state = {1, value, 0, value - value}; return state; }
+INLINE State single(T value, idx place, bool counts)
+{
+    const T centre = counts ? value : 0;
+    const State state = {counts, centre, 0, centre - centre};
+    return state;
+}
 
 INLINE State merge(State a, State b)
 {
@@ -184,15 +201,17 @@ INLINE State summarise(const T *values, idx first, idx step, idx left)
     return state;
 }
 
-INLINE Norm conclude(PARAMS, State state)
+INLINE void conclude(PARAMS, State state, Norm *norm)
 {
-    const T centre = state.centre, variance = state.squares * TYPED(reciprocal, Total)(state.count);
-    const Norm norm = {centre, state.centre - centre + state.offset, 1 / sqrt(variance + epsilon)};
-    return norm;
+    norm->centre = state.centre;
+    norm->offset = state.centre - norm->centre + state.offset;
+    norm->factor = 1 / sqrt((T)(state.squares * TYPED(reciprocal, Total)(state.count)) + epsilon);
 }
 
-INLINE T normalised(Norm norm, T value) { return (value - norm.centre - norm.offset) * norm.factor; }
+INLINE T normalised(const Norm *norm, T value) { return (value - norm->centre - norm->offset) * norm->factor; }
 #endif
+
+INLINE State empty(void) { return single(0, 0, false); }
 
 // When outputs are too few to occupy the device, each is folded in parts. One launch SPLITS, leaving a state for
 // each part, and a second GATHERS them.

@@ -10,7 +10,7 @@
 
 #define FETCH(first) EACH_RUN EACH_COLUMN { \
     T vector[VECTOR]; \
-    load(ARGS, CLAMPED(c), first + (run == 0 || run * step < end - first ? run * step : 0), vector); \
+    load(ARGS, CLAMPED(c), first + (REACHES(step, end - first) ? run * step : 0), vector); \
     EACH_OF_COLUMN values[lane][run] = vector[lane % VECTOR]; \
 }
 
@@ -56,12 +56,12 @@ kernel GROUP_OF(GROUP) void fold_columns(PARAMS)
         EACH_OF_COLUMN PARTIAL(COLUMN(c) * VECTOR + lane % VECTOR, part) = states[lane];
 #elif NORMALISES
     Norm norms[LANES];
-    EACH_LANE norms[lane] = conclude(ARGS, states[lane]);
+    EACH_LANE conclude(ARGS, states[lane], norms + lane);
     // As in fold_rows, the last batch is still in registers.
     while (first < end) {
-        EACH_RUN EACH_COLUMN if (run * step < end - first && COLUMN(c) < columns) {
+        EACH_RUN EACH_COLUMN if (REACHES(step, end - first) && COLUMN(c) < columns) {
             T vector[VECTOR];
-            EACH_OF_COLUMN vector[lane % VECTOR] = normalised(norms[lane], values[lane][run]);
+            EACH_OF_COLUMN vector[lane % VECTOR] = normalised(norms + lane, values[lane][run]);
             store(ARGS, CLAMPED(c), first + run * step, vector);
         }
         if (ONE_BATCH || first == begin)

@@ -1,39 +1,45 @@
-// Folds on a CPU. A work-item keeps a BLOCK of independent states, and the compiler vectorises the loop over them.
+// Folds on a CPU. A work-item keeps independent states side by side, and the compiler vectorises the loop over them.
+// Loops are whole multiples of WIDTH where they can be, since a scalar remainder costs more than all the rest.
 
-#define VECTORISED _Pragma("clang loop vectorize(enable) interleave(disable) unroll(disable)")
+// Left to choose, the compiler would fit the widest type to a register, and so take floats four at a time.
+#define VECTORISED _Pragma("clang loop vectorize_width(WIDTH) interleave(disable) unroll(disable)")
 
 #if ALONG
-// The states are interleaved shares of one output, whose elements lie in lines of `line_length` neighbours.
+// The states are interleaved shares of one output, whose elements lie in lines of at least WIDTH neighbours.
 #define EACH_LINE \
     for (idx line = begin / line_length, from, to; \
          from = max(begin - line * line_length, (idx)0), to = min(end - line * line_length, line_length), from < to; \
          line++)
+#define EACH_STATE VECTORISED for (idx i = 0; i < WIDTH; i++)
 
 #if !GATHERS
 INLINE State fold_part(PARAMS, idx output, idx begin, idx end)
 {
-    State states[BLOCK], rest = empty();
-    T values[BATCH];
-    VECTORISED for (int i = 0; i < BLOCK; i++) states[i] = empty();
+    State states[WIDTH];
+    EACH_STATE states[i] = empty();
     EACH_LINE {
-        const idx whole = to - (to - from) % BLOCK;
-        for (idx first = from; first < whole; first += BATCH * BLOCK) {
-            const idx step = BLOCK, left = whole - first;
-            VECTORISED for (idx i = 0; i < BLOCK; i++) {
+        const idx whole = to - (to - from) % WIDTH, last = max(to - WIDTH, (idx)0);
+        for (idx first = from; first < whole; first += BATCH * WIDTH) {
+            const idx step = WIDTH, left = whole - first;
+            EACH_STATE {
                 T values[BATCH];
                 EACH_RUN load(ARGS, output, line, first + (COUNTS ? run * step : 0) + i, values + run);
                 states[i] = merge(states[i], summarise(values, line * line_length + first + i, step, left));
             }
         }
-        for (idx first = whole; first < to; first += BATCH) {
-            const idx step = 1, left = to - first;
-            EACH_RUN load(ARGS, output, line, first + (COUNTS ? run : 0), values + run);
-            rest = merge(rest, summarise(values, line * line_length + first, step, left));
+        // The last vector overlaps the one before.
+        const int seen = whole - last, unseen = to - whole;
+        if (unseen) EACH_STATE {
+            T value;
+            load(ARGS, output, line, last + i, &value);
+            const bool counts = (uint)((int)i - seen) < unseen;
+            states[i] = merge(states[i], single(value, line * line_length + last + i, counts));
         }
     }
-    UNROLLED for (int span = BLOCK / 2; span; span /= 2)
-        VECTORISED for (int i = 0; i < span; i++) states[i] = merge(states[i], states[i + span]);
-    return merge(states[0], rest);
+    UNROLLED for (int span = WIDTH / 2; span; span /= 2)
+        _Pragma("clang loop vectorize(enable) unroll(disable)")
+        for (int i = 0; i < span; i++) states[i] = merge(states[i], states[i + span]);
+    return states[0];
 }
 #endif
 
@@ -50,12 +56,17 @@ kernel void fold_along(PARAMS)
 #if SPLITS
         PARTIAL(output, part) = state;
 #elif NORMALISES
-        const Norm norm = conclude(ARGS, state);
-        EACH_LINE for (idx i = from; i < to; i++) {
-            T value;
-            load(ARGS, output, line, i, &value);
-            value = normalised(norm, value);
-            store(ARGS, output, line, i, &value);
+        Norm norm;
+        conclude(ARGS, state, &norm);
+        // A normaliser has one line. Parts are no shorter than WIDTH, so an overlap stays in its own part.
+        for (idx first = begin; first < end; first += WIDTH) {
+            const idx start = min(first, end - WIDTH);
+            EACH_STATE {
+                T value;
+                load(ARGS, output, 0, start + i, &value);
+                value = normalised(&norm, value);
+                store(ARGS, output, 0, start + i, &value);
+            }
         }
 #else
         const Result answer = result(state);
@@ -66,7 +77,18 @@ kernel void fold_along(PARAMS)
 
 #else
 // The states are those of neighbouring outputs, which lie in planes of `columns`.
-#define EACH_STATE for (idx i = 0; i < count; i++)
+#define EACH_STATE VECTORISED for (idx i = 0; i < count; i++)
+
+#if STAGED
+// Their elements are not neighbours, so they are transposed first. Scalar copies are far faster than vector gathers.
+#define EACH_ELEMENT for (idx i = 0; i < count; i++) \
+    _Pragma("clang loop vectorize(disable) unroll(disable)") for (idx place = 0; place < length; place++)
+#define TAKE(place, value) *(value) = tile[place][i]
+#define GIVE(place, value) tile[place][i] = *(value)
+#else
+#define TAKE(place, value) load(ARGS, plane, column + i, place, value)
+#define GIVE(place, value) store(ARGS, plane, column + i, place, value)
+#endif
 
 kernel void fold_across(PARAMS)
 {
@@ -75,35 +97,49 @@ kernel void fold_across(PARAMS)
     for (idx output = task * stretch, count; output < stop; output += count) {
         const idx plane = output / columns, column = output % columns;
         count = min(min(stop - output, columns - column), (idx)BLOCK);
-        State states[BLOCK];
-#if GATHERS
-        EACH_STATE states[i] = gather(ARGS, output + i, 0, 1);
+#if STAGED
+        T tile[STAGED][BLOCK];
+#if PACKED
+        // 16-bit floats have no gather, and unpack far faster as vectors. Without the min, the compiler would bet on
+        // a stride of 1, and fall back on a scalar loop.
+        for (idx place = 0; place < length; place++)
+            EACH_STATE load(ARGS, plane, min(column + i, columns - 1), place, &tile[place][i]);
 #else
+        EACH_ELEMENT load(ARGS, plane, column + i, place, &tile[place][i]);
+#endif
+#endif
+        State states[BLOCK];
         EACH_STATE states[i] = empty();
+#if GATHERS
+        for (idx i = 0; i < count; i++) states[i] = gather(ARGS, output + i, 0, 1);
+#else
         for (idx first = begin; first < end; first += BATCH) {
             const idx step = 1, left = end - first;
-            VECTORISED EACH_STATE {
+            EACH_STATE {
                 T values[BATCH];
-                EACH_RUN load(ARGS, plane, column + i, first + (COUNTS ? run : 0), values + run);
+                EACH_RUN TAKE(first + (COUNTS ? run : 0), values + run);
                 states[i] = merge(states[i], summarise(values, first, step, left));
             }
         }
 #endif
 #if SPLITS
-        EACH_STATE PARTIAL(output + i, part) = states[i];
+        for (idx i = 0; i < count; i++) PARTIAL(output + i, part) = states[i];
 #elif NORMALISES
         Norm norms[BLOCK];
-        EACH_STATE norms[i] = conclude(ARGS, states[i]);
+        EACH_STATE conclude(ARGS, states[i], norms + i);
         for (idx place = begin; place < end; place++) {
-            VECTORISED EACH_STATE {
+            EACH_STATE {
                 T value;
-                load(ARGS, plane, column + i, place, &value);
-                value = normalised(norms[i], value);
-                store(ARGS, plane, column + i, place, &value);
+                TAKE(place, &value);
+                value = normalised(norms + i, value);
+                GIVE(place, &value);
             }
         }
+#if STAGED
+        EACH_ELEMENT store(ARGS, plane, column + i, place, &tile[place][i]);
+#endif
 #else
-        EACH_STATE {
+        for (idx i = 0; i < count; i++) {
             const Result answer = result(states[i]);
             store(ARGS, output + i, &answer);
         }

@@ -10,7 +10,7 @@
 #endif
 
 #define FETCH(first) EACH_RUN \
-    load(ARGS, VECTOR(first + (run == 0 || run * TEAM < end - first ? run * TEAM : 0)), values + run * RUN)
+    load(ARGS, VECTOR(first + (REACHES(TEAM, end - first) ? run * TEAM : 0)), values + run * RUN)
 
 kernel GROUP_OF(GROUP) void fold_rows(PARAMS)
 {
@@ -46,7 +46,7 @@ kernel GROUP_OF(GROUP) void fold_rows(PARAMS)
         first += BATCH * TEAM;
     }
 #if RAGGED
-    state = merge(state, has_edge ? single(edge_value, edge) : empty());
+    state = merge(state, single(edge_value, edge, has_edge));
 #endif
 #endif
     state = merge_team(state, cells, TEAM, NORMALISES && !SPLITS);
@@ -55,10 +55,11 @@ kernel GROUP_OF(GROUP) void fold_rows(PARAMS)
     if (live && member == 0)
         PARTIAL(row, part) = state;
 #elif NORMALISES
-    const Norm norm = conclude(ARGS, state);
+    Norm norm;
+    conclude(ARGS, state, &norm);
     while (first < end) {
-        EACH_RUN if (run * TEAM < end - first) {
-            EACH_OF_RUN values[i] = normalised(norm, values[i]);
+        EACH_RUN if (REACHES(TEAM, end - first)) {
+            EACH_OF_RUN values[i] = normalised(&norm, values[i]);
             store(ARGS, VECTOR(first + run * TEAM), values + run * RUN);
         }
         if (ONE_BATCH || first == begin)
@@ -67,7 +68,7 @@ kernel GROUP_OF(GROUP) void fold_rows(PARAMS)
         FETCH(first);
     }
 #if RAGGED
-    edge_value = normalised(norm, edge_value);
+    edge_value = normalised(&norm, edge_value);
     if (has_edge)
         store_one(ARGS, row, edge, &edge_value);
 #endif

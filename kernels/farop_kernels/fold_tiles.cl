@@ -46,21 +46,28 @@ kernel GROUP_OF(GROUP) void fold_tiles(PARAMS)
     // Larger teams have one row each, so that all of the group meets in merge_team.
     int row = item / TEAM;
     do {
-        local T *elements = tile + row * span;
+        local T *own = tile + row * span;
         const int end = row < rows ? span : 0;
         State state = empty();
-        for (int first = member; first < end; first += BATCH * TEAM) {
-            T values[BATCH];
-            EACH_RUN values[run] = elements[first + (run * TEAM < end - first ? run * TEAM : 0)];
+        T values[BATCH];
+        int first = member;
+        for (; !ONE_BATCH && first + (BATCH - 1) * TEAM < end; first += BATCH * TEAM) {
+            EACH_RUN values[run] = own[first + run * TEAM];
+            state = merge(state, summarise(values, first, TEAM, BATCH * TEAM));
+        }
+        if (first < end) {
+            EACH_RUN values[run] = own[first + (REACHES(TEAM, end - first) ? run * TEAM : 0)];
             const State batch = summarise(values, first, TEAM, end - first);
             state = ONE_BATCH ? batch : merge(state, batch);
-            if (ONE_BATCH)
-                break;
         }
         state = merge_team(state, cells, TEAM, NORMALISES);
 #if NORMALISES
-        const Norm norm = conclude(ARGS, state);
-        _Pragma("unroll 4") for (int i = member; i < end; i += TEAM) elements[i] = normalised(norm, elements[i]);
+        Norm norm;
+        conclude(ARGS, state, &norm);
+        if (!ONE_BATCH)
+            for (int i = member; i < end; i += TEAM) own[i] = normalised(&norm, own[i]);
+        else if (first < end)
+            EACH_RUN if (REACHES(TEAM, end - first)) own[first + run * TEAM] = normalised(&norm, values[run]);
 #else
         const Result answer = result(state);
         if (row < rows && member == 0)

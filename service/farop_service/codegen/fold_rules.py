@@ -5,7 +5,7 @@ import math
 from farop.protocol.dtypes import ITEMSIZE
 from farop_service.codegen.fold import Fold
 from farop_service.codegen.fold_cpu import lower_on_cpu
-from farop_service.codegen.fold_gpu import Columns, Rows, Tiles
+from farop_service.codegen.fold_gpu import BATCHES, Columns, Rows, Tiles
 from farop_service.codegen.kernel import groups_for, power_of_two_from
 from farop_service.codegen.region import Region
 from farop_service.codegen.writer import VECTOR_BYTES
@@ -16,7 +16,6 @@ ITEMS_PER_UNIT = 2048
 """Work-items that one compute unit runs at a time."""
 ONE_LAUNCH_BYTES = 256 << 10
 """One group reads this much in the time that a second launch would take."""
-BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 
 
 def lower_fold(fold: Fold, region: Region) -> None:
@@ -68,10 +67,14 @@ def _tiles(fold: Fold, target: Target) -> Tiles | None:
     group, row_bytes = min(128, target.max_group_size), axes.length * cell
     team = power_of_two_from(groups_for(row_bytes, 128))
     lanes = VECTOR_BYTES // cell
-    if len(axes.extents) > 3 or axes.length * itemsize % VECTOR_BYTES == 0 or team > min(8, group // lanes):
+    if (
+        len(axes.extents) > 3
+        or axes.length * itemsize % VECTOR_BYTES == 0
+        or team > min(4 if cell == 1 else 8, group // lanes)
+    ):
         return None
-    rows = group // team * max(64 // row_bytes, 1)
-    return Tiles(group, team, lanes, _batch_for(groups_for(axes.length, team), 32), rows)
+    rows, steps = group // team * max(64 // row_bytes, 1), groups_for(axes.length, team)
+    return Tiles(group, team, lanes, _batch_for(steps, 32) if steps <= 32 else 8, rows)
 
 
 def _rows(fold: Fold, target: Target) -> Rows:

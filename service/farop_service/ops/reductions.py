@@ -123,13 +123,15 @@ class ExtremePosition(Operator[PositionParams]):
     def lower(self, call: Call[PositionParams], region: Region) -> None:
         axes, itemsize = _axes(call), ITEMSIZE[call.dtype]
         # A state's two halves have the same width where they can, which lets a CPU vectorise them.
-        total = VALUE_TYPE[call.dtype] if call.dtype in FLOATS or itemsize >= 4 else "int"
+        narrow = call.dtype not in FLOATS and itemsize < 4
+        total = "int" if narrow else VALUE_TYPE[call.dtype]
         place = "long" if axes.length > INT_MAX or (itemsize == 8 and not call.target.gpu) else "int"
         macros = {
-            "BETTER": ">" if self._greatest else "<",
+            "AS_GOOD_AS": ">=" if self._greatest else "<=",
             "SELECT_LAST": call.params.select_last,
             "NEUTRAL": _worst(call.dtype, self._greatest),
             "Total": total,
+            "NARROW": narrow,
             "Place": place,
             "LAST_PLACE": f"{place.upper()}_MAX",
         }
