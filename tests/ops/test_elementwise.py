@@ -19,7 +19,7 @@ EDGES += [1 + 2**-11 + 2**-30, 1 + 2**-8 + 2**-30, 2**31 - 1, 2**31, 2**32, 2**6
 def edge_values(dtype):
     if dtype in dtypes.FLOATS:
         with np.errstate(over="ignore"):
-            return np.array([sign * edge for edge in EDGES for sign in (1, -1)]).astype(dtypes.NUMPY[dtype])
+            return np.array([sign * edge for edge in EDGES for sign in (1, -1)], float).astype(dtypes.NUMPY[dtype])
     # The last two lie just above a tie of bfloat16, by less than float32 can see.
     near = [2**bits + step for bits in (0, 1, 7, 8, 15, 16, 31, 32, 63) for step in (-1, 0)]
     near += [2**30 + 2**22 + 1, 2**62 + 2**54 + 1]

@@ -47,6 +47,8 @@ def test_an_infinite_neighbour_of_weight_zero_does_not_count():
         ("max_pool2d", "float16", (1, 3, 37, 21), {"kernel_shape": 2, "strides": 3, "dilations": 2, "ceil_mode": True}),
         ("avg_pool2d", "float16", (2, 3, 35, 37), {"kernel_shape": 3, "pads": 1}),
         ("avg_pool2d", "float32", (1, 20, 21, 3), {"kernel_shape": 9, "strides": 4, "pads": 2, "layout": "nhwc"}),
+        ("avg_pool2d", "float32", (2, 7, 9, 20), {"kernel_shape": [7, 9], "layout": "nhwc"}),
+        ("max_pool2d", "uint8", (2, 5, 14, 14), {"kernel_shape": 14}),
         ("avg_pool2d", "float64", (1, 2, 4, 70), {"kernel_shape": [2, 40], "strides": [1, 9]}),
     ],
 )

@@ -10,6 +10,7 @@ from farop_service.codegen.expr import Expr
 from farop_service.codegen.position import Position
 from farop_service.codegen.region import Region
 from farop_service.codegen.scalar import Reader, Scalar
+from farop_service.ops import reductions
 from farop_service.ops.base import Access, Call, Operator, Params, example
 from farop_service.ops.images import NO_MARGINS, Layout, Margins, Pair, from_layout, image_sizes, to_layout
 from farop_service.ops.stencil import Stencil
@@ -59,6 +60,7 @@ class Average(Stencil):
 
 class Pool(Operator[Any]):
     stencil: type[Stencil]
+    reduction: str
     example = example({"kernel_shape": [2, 2], "strides": [2, 2]}, x=[[[[1, 2, 3, 4], [5, 6, 7, 8]]]])
 
     def _window(self, call: Call[MaxPoolParams]) -> Window:
@@ -79,7 +81,14 @@ class Pool(Operator[Any]):
         return Access(copies=min(self._window(call).taps, 9), rereads=overlapping, partial=True)
 
     def lower(self, call: Call[MaxPoolParams], region: Region) -> None:
-        self.stencil(call, self._window(call), call.params.layout).lower(region)
+        window, layout = self._window(call), call.params.layout
+        if all(slide.taps == slide.length and not slide.before + slide.after for slide in window):
+            # Global pooling has few outputs with many taps each, which is a reduction's kind of work.
+            axes = reductions.ReductionParams(axis=from_layout(range(4), layout)[2:])
+            whole = Call(axes, call.inputs, call.dtype, call.target, output=call.output)
+            next(op for op in reductions.OPERATORS if op.name == self.reduction).lower(whole, region)
+        else:
+            self.stencil(call, window, layout).lower(region)
 
 
 class MaxPool(Pool):
@@ -87,6 +96,7 @@ class MaxPool(Pool):
     doc = "The largest element of each window, as ONNX's `MaxPool`.\n\nNaN propagates. Padding is the lowest value."
     params = MaxPoolParams
     stencil = Largest
+    reduction = "max"
 
 
 class AveragePool(Pool):
@@ -95,6 +105,7 @@ class AveragePool(Pool):
     params = AveragePoolParams
     dtypes = dtypes.FLOATS
     stencil = Average
+    reduction = "mean"
 
 
 OPERATORS = [MaxPool(), AveragePool()]

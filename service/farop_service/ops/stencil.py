@@ -8,7 +8,7 @@ from typing import Any
 from farop.protocol.dtypes import ITEMSIZE
 from farop_service.codegen.expr import Expr
 from farop_service.codegen.index import Coordinate, Index
-from farop_service.codegen.kernel import Kernel, groups_for
+from farop_service.codegen.kernel import Kernel, groups_for, power_of_two_from
 from farop_service.codegen.position import Position, unravel
 from farop_service.codegen.region import Region
 from farop_service.codegen.scalar import VALUE_TYPE, Read, Reader, Scalar, function, select
@@ -92,21 +92,18 @@ class Stencil:
             return Image(1, 1, 1, 1)
         _, channels, height, width = self.outputs
         down, across = self.window
-        innermost = channels if self.layout == "nhwc" else width
-        overlaps = down.stride < down.taps and down.dilation == 1
-        lanes = min(innermost & -innermost, 16 // ITEMSIZE[self.call.dtype], 4 if self.window.taps > 9 else 8)
+        itemsize, small = ITEMSIZE[self.call.dtype], self.window.taps <= 9
         # Larger tiles share more loads, as long as there are enough of them to fill the device.
-        budget = min(32, max(self.call.output.size // (region.target.compute_units * 1024), 1))
-        budget = (
-            min(budget, 16 if self.window.taps > 9 or down.stride > 1 else 32)
-            if overlaps and unrolled
-            else min(budget, 4)
-        )
-        spare = max(budget // lanes, 1)
-        wide = min(2, spare, width) if self.layout == "nhwc" and across.stride < across.taps else 1
-        tall = min(spare // wide, height, 8)
-        tall = groups_for(height, groups_for(height, tall)) if height < 32 else 1 << (tall.bit_length() - 1)
-        return Image(1, lanes, tall, wide) if self.layout == "nhwc" else Image(1, 1, tall, lanes)
+        budget = min(max(self.call.output.size // (region.target.compute_units * 1024), 1), 32 if unrolled else 4)
+        if self.layout == "nhwc":
+            lanes = min(channels & -channels, 16 // itemsize, 4 if small else 2)
+            wide = min(2 if small else 4, width, max(budget // (4 * lanes), 1))
+            return Image(1, lanes, min(4, height, max(budget // (lanes * wide), 1)), wide)
+        lanes = min(width & -width, 16 // itemsize, 8 if small else 4)
+        tallest = 16 if down.stride == across.stride == down.dilation == 1 else max(8 // itemsize, 1)
+        tall = min(tallest, power_of_two_from(max(budget // lanes, 1) + 1) // 2)
+        # A short image is cut evenly, so that its last tile does not repeat most of another.
+        return Image(1, 1, groups_for(height, groups_for(height, tall)) if height < 4 * tall else tall, lanes)
 
     def _each(self, positions: list[Position], reader: Callable[[Position], Reader[Expr]]) -> Reader[list[Scalar]]:
         results = []
