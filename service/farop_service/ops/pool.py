@@ -17,6 +17,8 @@ from farop_service.ops.stencil import Stencil
 from farop_service.ops.window import Window, slide_over
 from farop_service.plan import Spec
 
+_REDUCTIONS = [op for op in reductions.OPERATORS if isinstance(op, reductions.Reduction)]
+
 
 class MaxPoolParams(Params):
     kernel_shape: Pair
@@ -86,7 +88,8 @@ class Pool(Operator[Any]):
             # Global pooling has few outputs with many taps each, which is a reduction's kind of work.
             axes = reductions.ReductionParams(axis=from_layout(range(4), layout)[2:])
             whole = Call(axes, call.inputs, call.dtype, call.target, output=call.output)
-            next(op for op in reductions.OPERATORS if op.name == self.reduction).lower(whole, region)
+            reduction = next(op for op in _REDUCTIONS if op.name == self.reduction)
+            reduction.lower(whole, region)
         else:
             self.stencil(call, window, layout).lower(region)
 
