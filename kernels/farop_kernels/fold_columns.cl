@@ -57,9 +57,9 @@ kernel GROUP_OF(GROUP) void fold_columns(PARAMS)
 #elif NORMALISES
     Norm norms[LANES];
     EACH_LANE conclude(ARGS, states[lane], norms + lane);
-    // As in fold_rows, the last batch is still in registers.
+    // As in fold_rows, the last batch is still in registers. Clamped columns store the last one's values again.
     while (first < end) {
-        EACH_RUN EACH_COLUMN if (REACHES(step, end - first) && COLUMN(c) < columns) {
+        EACH_RUN if (REACHES(step, end - first)) EACH_COLUMN {
             T vector[VECTOR];
             EACH_OF_COLUMN vector[lane % VECTOR] = normalised(norms + lane, values[lane][run]);
             store(ARGS, CLAMPED(c), first + run * step, vector);

@@ -20,6 +20,7 @@ class Way(NamedTuple):
     def runner(self, monkeypatch):
         if self.launches > 1:
             monkeypatch.setattr(fold_rules, "ONE_LAUNCH_BYTES", 0)
+            monkeypatch.setattr(fold_rules, "MAX_SWEEPS", 3)
             monkeypatch.setattr(fold_cpu, "MIN_PART", 1)
             monkeypatch.setattr(fold_cpu, "MIN_STRETCH", 1)
         if self.style == "cpu":

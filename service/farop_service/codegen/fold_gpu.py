@@ -6,7 +6,7 @@ from farop_service.codegen.fold import Fold, Stage, vector
 from farop_service.codegen.kernel import groups_for, power_of_two_from
 from farop_service.codegen.region import Region
 
-BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32)
+BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 40)
 
 
 class Rows(NamedTuple):
@@ -26,7 +26,7 @@ class Rows(NamedTuple):
             if stage.gathers and not fold.normalises:
                 return _gather_results(fold, region, stage)
             kernel = fold.kernel(region, stage, "group", "fold_rows", GROUP=self.group, TEAM=self.team, RUN=lanes)
-            kernel.define(RAGGED=int(ragged), **_batching(self.batch, self.team, axes.length // lanes, share))
+            kernel.define(RAGGED=int(ragged), **_batching(region, self.batch, self.team, axes.length // lanes, share))
             if ragged:
                 fold.element_slots(kernel, stage, {"vector": fold.x.size // lanes}, lambda at: vector(at, lanes))
                 extents = {"row": axes.outputs, "place": axes.length}
@@ -53,7 +53,7 @@ class Tiles(NamedTuple):
     def launch(self, fold: Fold, region: Region) -> None:
         axes, lanes, stage = fold.axes, self.lanes, Stage()
         kernel = fold.kernel(region, stage, "group", "fold_tiles", GROUP=self.group, TEAM=self.team, LANES=lanes, RUN=1)
-        kernel.define(**_batching(self.batch, self.team, axes.length, axes.length))
+        kernel.define(**_batching(region, self.batch, self.team, axes.length, axes.length))
         kernel.define(LOADS=groups_for(self.rows * axes.length, self.group * lanes))
         fold.element_slots(kernel, stage, {"vector": fold.x.size // lanes}, lambda at: vector(at, lanes))
         fold.element_slots(kernel, stage, {"element": fold.x.size}, lambda at: [at], "_one")
@@ -83,8 +83,7 @@ class Columns(NamedTuple):
         axes, lanes, depth = fold.axes, self.lanes, self.group // self.width
         columns = axes.outputs // lanes
         kernel = fold.kernel(region, stage, "group", "fold_columns", GROUP=self.group, VECTOR=lanes, SPREAD=self.spread)
-        batching = _batching(self.batch, depth, axes.length, share) if region.tuned else {"ONE_BATCH": 0}
-        kernel.define(**{"RUN": 1, "BATCH": self.batch} | batching)
+        kernel.define(RUN=1, **_batching(region, self.batch, depth, axes.length, share))
         kernel.define(DEEP=int(self.width < self.group or not region.tuned))
         extents = {"column": columns, "place": axes.length}
         fold.element_slots(kernel, stage, extents, lambda column, at: [axes.flat(o, at) for o in vector(column, lanes)])
@@ -94,8 +93,10 @@ class Columns(NamedTuple):
         kernel.launch("fold_columns", (groups_for(columns, self.width * self.spread), parts), (self.group, 1))
 
 
-def _batching(batch: int, members: int, steps: int, share: int) -> dict[str, int]:
+def _batching(region: Region, batch: int, members: int, steps: int, share: int) -> dict[str, int]:
     """The macros for work-items that take turns at the steps of a part, a batch at a time."""
+    if not region.tuned:
+        return {"BATCH": batch, "ONE_BATCH": 0}
     smaller = max((other for other in BATCHES if other < batch), default=1)
     sure = smaller if smaller * members < steps <= batch * members else 1
     return {"BATCH": batch, "ONE_BATCH": int(share <= batch * members), "SURE": sure}

@@ -12,10 +12,12 @@ from farop_service.codegen.writer import VECTOR_BYTES
 from farop_service.plan import Target
 
 GROUP = 256
+SMALL_GROUP = 128
 ITEMS_PER_UNIT = 2048
 """Work-items that one compute unit runs at a time."""
+MAX_SWEEPS = 16
+"""A work-item loads this many batches in the time that a second launch would take."""
 ONE_LAUNCH_BYTES = 256 << 10
-"""One group reads this much in the time that a second launch would take."""
 
 
 def lower_fold(fold: Fold, region: Region) -> None:
@@ -48,67 +50,84 @@ def _batch_for(steps: int, most: int) -> int:
 
 
 def _parts(fold: Fold, target: Target, groups: int, group: int, sweeps: int) -> int:
-    """Enough to fill the device several times over, if the groups alone leave much of it idle."""
+    """Enough to fill the device twice over, if the groups alone would leave much of it idle for long."""
     resident = target.compute_units * ITEMS_PER_UNIT // group
-    if 2 * groups >= resident or fold.x.nbytes <= groups * ONE_LAUNCH_BYTES:
+    if 2 * groups >= resident or sweeps <= MAX_SWEEPS or fold.x.nbytes <= ONE_LAUNCH_BYTES:
         return 1
-    return max(min(4 * resident // groups, sweeps), 1)
+    return min(2 * resident // groups, sweeps // 2)
 
 
-def _generic(fold: Fold, target: Target) -> Columns:
-    group = min(GROUP if fold.axes.length <= 2048 else 1024, _largest_group(fold, target))
-    depth = min(power_of_two_from(groups_for(fold.axes.length, 4)), group)
-    return Columns(group, group // depth, 1, 1, 4)
+def _generic(fold: Fold, target: Target) -> Rows | Columns:
+    largest = _largest_group(fold, target)
+    if fold.axes.length >= 512:
+        return Rows(largest, largest, 1, 8)
+    group = min(GROUP, largest)
+    depth = min(power_of_two_from(groups_for(fold.axes.length, 8)), group)
+    return Columns(group, group // depth, 1, 1, 8)
 
 
 def _tiles(fold: Fold, target: Target) -> Tiles | None:
+    """For short rows that are not whole vectors."""
     axes, itemsize = fold.axes, ITEMSIZE[fold.x.dtype]
     cell = 4 if fold.x.dtype.endswith("float16") else itemsize
-    group, row_bytes = min(128, target.max_group_size), axes.length * cell
-    team = power_of_two_from(groups_for(row_bytes, 128))
-    lanes = VECTOR_BYTES // cell
-    if (
-        len(axes.extents) > 3
-        or axes.length * itemsize % VECTOR_BYTES == 0
-        or team > min(4 if cell == 1 else 8, group // lanes)
-    ):
+    group, lanes, row_bytes = min(SMALL_GROUP, target.max_group_size), VECTOR_BYTES // cell, axes.length * cell
+    if len(axes.extents) > 3 or axes.length * itemsize % VECTOR_BYTES == 0 or row_bytes > 320 or group < 2 * lanes:
         return None
+    team = groups_for(row_bytes, 160)
     rows, steps = group // team * max(64 // row_bytes, 1), groups_for(axes.length, team)
-    return Tiles(group, team, lanes, _batch_for(steps, 32) if steps <= 32 else 8, rows)
+    return Tiles(group, team, lanes, _batch_for(steps, BATCHES[-1]) if steps <= BATCHES[-1] else 8, rows)
 
 
 def _rows(fold: Fold, target: Target) -> Rows:
     axes, largest = fold.axes, _largest_group(fold, target)
     lanes = VECTOR_BYTES // ITEMSIZE[fold.x.dtype]
-    if len(axes.extents) > 3 or axes.length < 2 * lanes or largest < 2 * lanes:
-        lanes = math.gcd(lanes, axes.line)
-    vectors = axes.length // lanes
-    most = min(32 // lanes, 8) if fold.normalises else max(min(32 // lanes, 8), 4)
+    # A ragged row needs a work-item for each element of its edge, and each of those should have vectors to load.
+    while axes.line % lanes and (len(axes.extents) > 3 or axes.length < 3 * lanes**2 or largest < 2 * lanes):
+        lanes //= 2
+    vectors, most = axes.length // lanes, 6 if lanes > 1 else 16
     team = power_of_two_from(groups_for(vectors, most))
-    if not fold.normalises:
-        team = min(team, max(32, power_of_two_from(4 * target.compute_units * ITEMS_PER_UNIT // axes.outputs)))
+    # More work-items, as long as the device has idle ones; but a large team is slow to merge.
+    filling = power_of_two_from(groups_for(target.compute_units * ITEMS_PER_UNIT, axes.outputs))
+    if filling > team:
+        team = max(team, min(filling, power_of_two_from(groups_for(vectors, 2)), GROUP))
+    elif not fold.normalises:
+        team = min(team, max(4 * filling, 64))
     team = min(max(team, 2 * lanes if axes.line % lanes else min(vectors, 2)), largest)
-    group = max(team, min(GROUP, largest))
-    batch = _batch_for(groups_for(vectors, team), most)
+    if vectors > team * most and lanes > 1:
+        most = 32 // lanes if fold.normalises and lanes >= 4 else 4
+    group, batch = max(team, min(SMALL_GROUP, largest)), _batch_for(groups_for(vectors, team), most)
     parts = _parts(fold, target, groups_for(axes.outputs, group // team), group, groups_for(vectors, team * batch))
     return Rows(group, team, lanes, batch, parts)
 
 
 def _columns(fold: Fold, target: Target) -> Columns:
-    axes, itemsize = fold.axes, ITEMSIZE[fold.x.dtype]
-    group = min(GROUP, _largest_group(fold, target))
+    axes, itemsize, largest = fold.axes, ITEMSIZE[fold.x.dtype], _largest_group(fold, target)
+    group, items = min(GROUP, largest), target.compute_units * ITEMS_PER_UNIT
+    if (
+        axes.length <= 32
+        and axes.outputs >= 8 * items
+        and axes.inner % 8 == 0
+        and itemsize <= 4
+        and not fold.normalises
+    ):
+        # Wide lanes let a fused producer, such as a resize, share its work among them.
+        return Columns(group, group, 8, 1, _batch_for(axes.length, 4))
     room = max(target.local_bytes // (2 * group * fold.state_bytes), 1)
-    lanes = math.gcd(axes.inner, min(VECTOR_BYTES // itemsize, 8, _power_of_two_within(room)))
-    spread = min(max(4 // (lanes * itemsize), 4 // lanes if axes.length <= 4 else 1), max(room // lanes, 1))
-    spread = spread if axes.inner >= 64 * spread else 1
-    most = 32 // (lanes * spread) if fold.normalises else min(32 // (lanes * spread), 16)
+    # Lanes save instructions, which matters only when there is work for the whole device.
+    wanted = min(VECTOR_BYTES // itemsize, 8, _power_of_two_within(min(room, fold.x.size // (4 * items))))
+    lanes = math.gcd(axes.inner, wanted)
+    spread = max(min(4 // (itemsize if axes.length > 4 else 1), wanted) // lanes, 1) if axes.inner >= 128 else 1
     across = groups_for(axes.outputs // lanes, spread)
-    # Deep enough to hold a normaliser's elements in registers, or to fill the device.
-    depth = power_of_two_from(groups_for(axes.length, most if fold.normalises else 4))
-    if not fold.normalises:
-        depth = min(depth, power_of_two_from(groups_for(2 * target.compute_units * ITEMS_PER_UNIT, across)))
-    narrowest = 32 if fold.x.nbytes > 16 * ONE_LAUNCH_BYTES else 8
-    width = min(max(group // depth, min(narrowest, axes.inner // lanes)), group)
-    batch = _batch_for(groups_for(axes.length, group // width), most)
-    parts = _parts(fold, target, groups_for(across, width), group, axes.length // (4 * batch * (group // width)))
+    if fold.normalises:
+        # Deep enough to hold every element in a register.
+        most = 32 // (lanes * spread)
+        depth = power_of_two_from(groups_for(axes.length, min(most, 8)))
+    else:
+        most = max(16 // (lanes * spread), 4)
+        depth = power_of_two_from(min(groups_for(axes.length, 4), groups_for(2 * items, across)))
+    width = min(max(group // depth, min(32 if fold.x.size > 16 * items else 8, axes.inner // lanes)), group)
+    if groups_for(across, width) * group < items and axes.length > 4 * most * (group // width):
+        group = min(largest, _power_of_two_within(room // (lanes * spread)) * group)
+    sweep = group // width * (batch := _batch_for(groups_for(axes.length, group // width), most))
+    parts = _parts(fold, target, groups_for(across, width), group, groups_for(axes.length, sweep))
     return Columns(group, width, lanes, spread, batch, parts)
