@@ -53,7 +53,9 @@ def _roundings(op, inputs, params, want):
         if op == "prod":
             return np.abs(want) * (x.size / max(want.size, 1))
         if op == "gelu":
-            return np.abs(want) * (8 + np.minimum(2 * x**2, 2000) * (x < 0))
+            # The left tail is an exponential, which multiplies the rounding of its argument by that argument.
+            exponent = 1.6 * np.abs(x + 0.045 * x**3) if params.get("approximate") == "tanh" else x**2 / 2
+            return np.abs(want) * (8 + 4 * np.minimum(exponent, 750) * (x < 0))
         if op == "softmax":
             return want * (4 + growth + np.abs(np.log(np.maximum(want, 1e-308))))
         if op == "log_softmax":
