@@ -60,15 +60,15 @@ class Connection:
             except TimeoutError:
                 raise httpx.WriteTimeout(f"the server took nothing for {timeout} s") from None
 
-    async def receive(self, target: memoryview, timeout: float | None) -> int:
-        """The number of bytes received, which is 0 once the peer has closed."""
+    async def receive(self, target: memoryview, timeout: float | None, flowing: bool = False) -> int:
+        """The number of bytes received, which is 0 once the peer has closed. If `flowing`, some are likely there."""
         while True:
             try:
-                # Waiting first, even if bytes are there, gives other tasks their turn in a long download.
-                await self.waiter.ready(self.sock, timeout)
+                # Either way, other tasks get their turn during a long download.
+                await (self.waiter.sleep(0) if flowing else self.waiter.ready(self.sock, timeout))
                 return self.sock.recv_into(target)
             except BlockingIOError:
-                continue
+                flowing = False
             except TimeoutError:
                 raise httpx.ReadTimeout(f"the server sent nothing for {timeout} s") from None
             except OSError as error:

@@ -159,7 +159,7 @@ class SocketDownload(Download, httpx.SyncByteStream, httpx.AsyncByteStream):
 
     async def _receive_into(self, target: memoryview, may_end: bool = False) -> int:
         assert self._connection
-        count = await self._connection.receive(target, self._timeout)
+        count = await self._connection.receive(target, self._timeout, flowing=target is not self._scratch)
         if not count and not may_end:
             raise httpx.RemoteProtocolError("the server closed the connection before its answer was complete")
         return count
