@@ -72,9 +72,10 @@ def test_numpy_loads_what_is_written(shape):
         (npy.header("float32", (2**40, 2**40)), "but has 0"),
         (saved(np.zeros(2))[:40], "no valid .npy header"),
         (b"\x93NUMPY\x01\x00\x04\x00{((\n", "no valid .npy header"),
+        (saved(np.zeros(2)).replace(b"Y\x01\x00", b"Y\x01\x08"), "unknown version 1.8"),
         (b"1,2,3\n", "no valid .npy header"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_npy_file_is_refused(file, message):
     with pytest.raises(farop.Error, match=message):

@@ -32,9 +32,9 @@ def read_header(start: Any, name: str = "the .npy file") -> Header:
     """Reads the header from a buffer that holds the whole file, or at least its first MAX_HEADER bytes."""
     stream = io.BytesIO(memoryview(start)[:MAX_HEADER])
     try:
-        major, _ = npy_format.read_magic(stream)
-        if major not in (1, 2, 3):
-            raise ValueError(f"it has the unknown version {major}")
+        major, minor = npy_format.read_magic(stream)
+        if major not in (1, 2, 3) or minor:
+            raise ValueError(f"it has the unknown version {major}.{minor}")
         # Version 3 differs from 2 only in allowing UTF-8 in field names, which no tensor has.
         read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
         with warnings.catch_warnings(action="ignore"):
