@@ -45,6 +45,7 @@ spec:
                   valueFrom:
                     secretKeyRef: {name: farop, key: token}
                 - {name: NVIDIA_VISIBLE_DEVICES, value: void} # On a GPU node, the head would otherwise get them all.
+                - {name: RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS, value: "1"} # A frozen one would keep its GPU.
               ports:
                 - {name: gcs-server, containerPort: 6379}
                 - {name: dashboard, containerPort: 8265}

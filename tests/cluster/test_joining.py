@@ -70,6 +70,26 @@ def test_it_joins_serves_tls_and_leaves_ray_running(ray, start_cluster, tmp_path
     socket.create_connection(("127.0.0.1", 6379)).close()
 
 
+def test_a_replica_whose_kernel_hangs_is_replaced(ray, start_cluster):
+    cluster = start_cluster("--ray-address", ADDRESS, "--kernel-timeout", 1, env=ENVIRONMENT)
+    (first,) = exactly(1, cluster.http)
+    for_minutes = {
+        "inputs": {"wide": {"dtype": "float32", "data": np.linspace(1, 2, 1 << 18).tolist()}},
+        "nodes": [
+            {"name": "tall", "op": "reshape", "inputs": {"x": "wide"}, "params": {"shape": [-1, 1]}},
+            {"name": "square", "op": "power", "inputs": {"x1": "wide", "x2": "tall"}},
+            {"name": "y", "op": "sum", "inputs": {"x": "square"}, "params": {"axis": 1}},
+        ],
+        "outputs": ["y"],
+    }
+    answer = cluster.http.post("/v1/graphs/run", json=for_minutes)
+    assert answer.status_code == 500, answer.text[:500]
+    assert first not in exactly(1, cluster.http)
+    assert "--kernel-timeout" in cluster.log
+    cluster.process.terminate()
+    assert cluster.process.wait(60) == 0
+
+
 def test_a_replica_that_is_given_a_gpu_never_falls_back_to_the_cpu(ray, launch):
     process, log = launch("farop", "cluster", "--ray-address", ADDRESS, "--replicas", "1")
     assert process.wait(120) == 1

@@ -19,7 +19,9 @@ def test_a_replica_is_added_under_load_and_retired_after_its_last_tensor(start_c
     reports = {"RAY_SERVE_REPLICA_AUTOSCALING_METRIC_PUSH_INTERVAL_S": "1"}
     cluster = start_cluster(*flags, "--log-level", "warning", env=reports)
     http, stop = cluster.http, threading.Event()
-    exactly(1, http)
+    for url in (cluster.url, *exactly(1, http).values()):
+        assert url.startswith("http://127.0.0.1:")
+        assert http.get(f"{url}/v1/device", headers={"host": "page.example"}).status_code == 403
 
     def load():
         while not stop.is_set():

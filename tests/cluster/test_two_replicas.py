@@ -26,7 +26,7 @@ TRIES = 12
 @pytest.fixture(scope="module")
 def cluster(start_cluster):
     flags = ["--replicas", 2, "--token", f"{TOKEN},{OTHER_TOKEN}", "--max-body", "40MiB", "--max-json", "1MiB"]
-    cluster = start_cluster(*flags)
+    cluster = start_cluster("--host", "0.0.0.0", *flags)
     cluster.http.headers["authorization"] = f"Bearer {TOKEN}"
     return cluster
 

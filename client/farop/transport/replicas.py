@@ -8,7 +8,7 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import httpx
 
@@ -169,10 +169,9 @@ class ClusterTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         return _Route(name)
 
     async def _enter(self, request: httpx.Request) -> httpx.Response:
-        entrance = self._entrance
-        response: httpx.Response
-        response = entrance.handle_request(request) if self._blocking else await entrance.handle_async_request(request)
-        return response
+        if self._blocking:
+            return cast(httpx.BaseTransport, self._entrance).handle_request(request)
+        return await cast(httpx.AsyncBaseTransport, self._entrance).handle_async_request(request)
 
     async def _read(self, response: httpx.Response) -> bytes:
         return response.read() if self._blocking else await response.aread()

@@ -1,5 +1,6 @@
 """farop as an application of Ray Serve: what to ask Ray for, and when to ask for more."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -98,8 +99,19 @@ def start_serve(settings: ClusterSettings) -> None:
         )
 
 
+def deploy(app: serve.Application) -> dict[str, Any]:
+    """Returns, once every replica is ready, the description of one's device."""
+    try:
+        handle = serve.run(app, name=NAME)
+    except RuntimeError as error:  # It says only that a deployment failed.
+        failed = serve.status().applications[NAME].deployments.values()
+        raise RuntimeError("\n".join([str(error), *(deployment.message for deployment in failed)])) from None
+    return dict(handle.device.remote().result())
+
+
 def take_down() -> None:
-    """Requests in progress finish first. Serve stays if it has other applications."""
-    serve.delete(NAME)
+    """Requests in progress get Ray's minute to finish. Serve stays if it has other applications."""
+    with contextlib.suppress(TimeoutError):
+        serve.delete(NAME)
     if not serve.status().applications:
         serve.shutdown()

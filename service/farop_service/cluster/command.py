@@ -40,6 +40,8 @@ def _set_ray_defaults(settings: ClusterSettings) -> None:
         # too, all but one in each replica. That one is guarded by Ray's own token, in ~/.ray.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         os.environ["RAY_AUTH_MODE"] = "token"
+        # A frozen replica would otherwise keep its GPU for as long as one that still has tensors to serve.
+        os.environ.setdefault("RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS", "1")
 
 
 def _with_port(settings: ClusterSettings) -> ClusterSettings:
@@ -54,7 +56,6 @@ def _with_port(settings: ClusterSettings) -> ClusterSettings:
 def _serve(settings: ClusterSettings, stdout: TextIO) -> None:
     _set_ray_defaults(settings)
     import ray
-    from ray import serve
 
     from farop_service.cluster import application
 
@@ -71,7 +72,7 @@ def _serve(settings: ClusterSettings, stdout: TextIO) -> None:
         app = application.bind(settings)
         application.start_serve(settings)
         stack.callback(application.take_down)
-        device = serve.run(app, name=application.NAME).device.remote().result()
+        device = application.deploy(app)
 
         stop = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import socket
 from typing import Any
 
@@ -17,7 +18,7 @@ from farop_service.cluster.door import Door
 from farop_service.cluster.router import Router
 from farop_service.cluster.settings import ClusterSettings, url_of
 from farop_service.engine import Engine
-from farop_service.serve import tune_process, uvicorn_config
+from farop_service.serve import DEVICE_LOST, tune_process, uvicorn_config
 from farop_service.settings import is_loopback
 
 LOAD = "farop_load"
@@ -70,8 +71,10 @@ class Replica:
         return dict(self._engine.runtime.info)
 
     async def check_health(self) -> None:
+        """Told of trouble, Ray would first wait for the requests in progress, and one on a hung kernel never ends."""
         if trouble := self._trouble():
-            raise RuntimeError(trouble)
+            logs.log.critical("This replica ends, as %s.", trouble)
+            os._exit(DEVICE_LOST)
 
     async def record_autoscaling_stats(self) -> dict[str, float]:
         return {LOAD: self._door.take_load()}

@@ -1,0 +1,1 @@
+"""What the cluster path adds to a round trip."""
