@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_origin
 
 from pydantic import ByteSize, ValidationError
 
+from farop_service.api.v2 import BadModel
 from farop_service.runtime import NoDevice
 from farop_service.serve import serve
 from farop_service.settings import Settings, flag
@@ -46,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     settings = settings_from(parser, vars(parser.parse_args(argv)), Settings)
     try:
         sys.exit(serve(settings))
-    except NoDevice as error:
+    except (NoDevice, BadModel) as error:
         sys.exit(f"farop: {error}")
     except OSError as error:
         places = [f"{settings.host}:{settings.port}"] * settings.on_tcp + [str(settings.uds)] * bool(settings.uds)

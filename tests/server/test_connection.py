@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import select
 import shutil
 import socket
 import ssl
@@ -94,6 +95,33 @@ def test_a_connection_outlives_a_refusal_before_or_during_the_body(staged, fault
         assert peer.answer()[0] == 507
         peer.send(message(x))
         assert np.array_equal(peer.result(), -x)
+
+
+def test_an_early_refusal_is_not_lost_when_the_connection_closes(server):
+    with Peer(server) as peer:
+        peer.send(message(ramp(20 * MIB), "/v1/ops/sigmoid/run", Connection="close"))
+        assert peer.answer()[0] == 422 and peer.file.read() == b""
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        b"NOT HTTP",
+        b"GET /",
+        b"GET / HTTP/1.1\r\nName: ",
+        b"POST /v1/tensors HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nTrailer: ",
+    ],
+)
+def test_bad_or_endless_heads_are_refused(server, start):
+    with Peer(server) as peer:
+        peer.send(start)
+        with contextlib.suppress(ConnectionError):
+            for _ in range(30):
+                if select.select([peer.socket], [], [], 0.02)[0]:
+                    break
+                peer.send(b"a" * 20_000)
+        status, _, body = peer.answer()
+        assert status == 400 and b'"bad_http"' in body
 
 
 @pytest.mark.parametrize("reset", [False, True])

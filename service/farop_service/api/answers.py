@@ -34,7 +34,7 @@ def timing(visit: Visit) -> tuple[dict[str, float], Header]:
     """Where the time has gone so far: for the answer's JSON, and as its Server-Timing header."""
     keys, template = _timing_format(tuple(visit.phases))
     times = visit.device_ms, *[seconds * 1e6 // 1 / 1000 for seconds in (*visit.phases.values(), visit.elapsed)]
-    return dict(zip(keys, (visit.kernels, *times), strict=True)), (b"server-timing", template % times)
+    return dict(zip(keys, (visit.kernels, *times), strict=False)), (b"server-timing", template % times)
 
 
 @cache
@@ -44,11 +44,14 @@ def _timing_format(phases: tuple[str, ...]) -> tuple[list[str], bytes]:
 
 
 async def send_outputs(call: Call, form: Form, outputs: dict[str, Output]) -> None:
-    entries = {name: entry_for(output) for name, output in outputs.items()}
-    data = [(entries[name], output) for name, output in outputs.items() if isinstance(output, Returned)]
-    figures, header = timing(call.visit)
-    if form is Form.NPY and len(data) != len(outputs):
+    entries, data = {}, []
+    for name, output in outputs.items():
+        entries[name] = entry = entry_for(output)
+        if isinstance(output, Returned):
+            data.append((entry, output))
+    if len(data) != len(outputs) and form is Form.NPY:
         form = Form.JSON  # An id has no place in a .npy file.
+    figures, header = timing(call.visit)
     await send_document(call, form, {"outputs": entries, "timing": figures}, data, [header])
 
 
@@ -59,15 +62,16 @@ async def send_document(
     if form is Form.JSON:
         await _send_json(call, document, data, headers)
         return
-    offsets = binary.place([output.contents.nbytes for _, output in data])
+    contents = [output.contents for _, output in data]
+    offsets = [0] if len(data) == 1 else binary.place([content.nbytes for content in contents])
     if form is Form.NPY:
         head = npy.header(*data[0][1].spec)
     else:
-        for (entry, _), offset in zip(data, offsets, strict=True):
-            entry["offset"] = offset
+        for number, offset in enumerate(offsets):
+            data[number][0]["offset"] = offset
         head = binary.encode_head(document)
         headers.append((HEAD_LENGTH, b"%d" % len(head)))
-    await send_framed(call, form.value, head, [output.contents for _, output in data], offsets, headers)
+    await send_framed(call, form._value_, head, contents, offsets, headers)
 
 
 async def send_framed(

@@ -12,9 +12,8 @@ from starlette.exceptions import HTTPException
 from farop.protocol.errors import Error, Malformed
 from farop_service import __version__
 from farop_service.api import info_routes, manual, openapi, run_routes, tensor_routes, v2
-from farop_service.api.access import Access
 from farop_service.api.call import Call
-from farop_service.api.gate import Gate
+from farop_service.api.gate import GatedApp
 from farop_service.api.reading import Reader
 from farop_service.api.routing import Routes
 from farop_service.api.telemetry import Telemetry
@@ -24,26 +23,26 @@ from farop_service.engine import Engine
 def create_app(engine: Engine, about: Mapping[str, Any] | None = None) -> FastAPI:
     """`about` adds fields to /v1/device. Raises v2.BadModel."""
     saved = v2.load(engine)
-    app = FastAPI(
+    reader = Reader()
+    telemetry = Telemetry(engine, reader.heads)
+    app = GatedApp(
+        engine,
+        telemetry,
         title="farop",
         version=__version__,
         summary="Tensor operators on a GPU somewhere else.",
         lifespan=partial(v2.warm, saved, engine),
         docs_url=None,
         redoc_url=None,
-        # Left on, FastAPI looks for an OpenTelemetry provider in every request.
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         redirect_slashes=False,
         exception_handlers={HTTPException: _no_route, RequestValidationError: _bad_parameter},
     )
-    routes, reader = Routes(app), Reader()
-    telemetry = Telemetry(engine, reader.heads)
+    routes = Routes(app)
     run_routes.add_to(routes, reader)
     tensor_routes.add_to(routes, reader)
     app.include_router(info_routes.router(engine, telemetry.registry, about or {}))
     v2.add_to(app, routes, reader.heads, engine, saved)
     manual.add_to(app)
-    app.add_middleware(Gate, engine, Access(engine.settings), telemetry, routes.shortcuts)
     app.openapi = partial(openapi.describe, app)  # type: ignore[method-assign]
     return app
 

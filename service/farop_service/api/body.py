@@ -19,7 +19,7 @@ class Stalled(Error):
 
 
 class Body:
-    __slots__ = ("_connection", "_more", "_pending", "_receive", "_received", "_scope", "_timeout", "length")
+    __slots__ = ("_connection", "_more", "_pending", "_receive", "_scope", "_timeout", "length", "position")
 
     def __init__(
         self, scope: Scope, receive: Receive, length: int | None, connection: Connection | None, timeout: float
@@ -31,13 +31,13 @@ class Body:
         self.length = length
         """None if it comes in chunks."""
         self._pending = _NOTHING
-        self._received = 0
+        self.position = 0
+        """The number of bytes read."""
         self._more = length != 0
 
     @property
-    def position(self) -> int:
-        """The number of bytes read."""
-        return self._received - len(self._pending)
+    def unfinished(self) -> bool:
+        return self._more
 
     async def read_into(self, target: memoryview) -> int:
         """Fills the target, unless the body ends first. Returns the number of bytes."""
@@ -71,6 +71,7 @@ class Body:
     def put_back(self, data: bytes | bytearray) -> None:
         """Returns the bytes that were read last."""
         self._pending = memoryview(b"".join((data, self._pending)))
+        self.position -= len(data)
 
     async def skip(self, most: int) -> None:
         while most > 0 and (self._pending or self._more):
@@ -80,19 +81,20 @@ class Body:
 
     def _take(self, most: int) -> memoryview:
         piece, self._pending = self._pending[:most], self._pending[most:]
+        self.position += len(piece)
         return piece
 
     async def _receive_in_place(self, target: memoryview) -> int:
         connection = self._connection
-        if connection is None or self.length is None or (left := self.length - self._received) < _IN_PLACE_FROM:
+        if connection is None or self.length is None or (left := self.length - self.position) < _IN_PLACE_FROM:
             return 0
         if not connection.can_receive_into(self._scope):
             return 0
         target = target[:left]
         if not await connection.receive_into(target, left):
             raise Disconnected if connection.is_lost() else self._stalled()
-        self._received += len(target)
-        self._more = self._received < self.length
+        self.position += len(target)
+        self._more = self.position < self.length
         return len(target)
 
     async def _receive_message(self) -> None:
@@ -107,7 +109,6 @@ class Body:
         if message["type"] != "http.request":
             raise Disconnected
         self._pending = memoryview(message.get("body", b""))
-        self._received += len(self._pending)
         self._more = message.get("more_body", False)
 
     def _stalled(self) -> Stalled:

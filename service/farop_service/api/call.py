@@ -1,9 +1,11 @@
 """One HTTP request and its answer. Handlers are plain functions of a Call, with none of a framework's costs."""
 
 import asyncio
+import contextlib
 import itertools
 import math
 import secrets
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any
 
@@ -61,6 +63,10 @@ class Call:
         """The call that the gate made for this request."""
         return scope["farop.call"]  # type: ignore[no-any-return]
 
+    def wrap_send(self, wrap: Callable[[Send], Send]) -> None:
+        """Passes the answer through a filter, such as one that compresses it."""
+        self._send = wrap(self._send)
+
     def send(self, message: Message) -> Awaitable[None]:
         """ASGI's send, which also adds the request id and keeps count."""
         if message["type"] == "http.response.start":
@@ -73,6 +79,10 @@ class Call:
     async def answer(self, status: int, content_type: bytes, body: bytes, headers: Iterable[Header] = ()) -> None:
         await self._start(status, content_type, len(body), headers)
         self.sent = len(body)
+        if self.body.unfinished and self._connection and self._connection.closes_after(self.scope):
+            await self._send({"type": "http.response.body", "body": body, "more_body": True})
+            await self._linger()
+            body = b""
         await self._send({"type": "http.response.body", "body": body})
 
     async def answer_json(self, document: Any, status: int = 200, headers: Iterable[Header] = ()) -> None:
@@ -104,6 +114,14 @@ class Call:
         elif isinstance(error, Stalled):
             headers.append((b"connection", b"close"))
         await self.answer_json(error.body(), error.status, headers)
+
+    async def _linger(self) -> None:
+        """Closing on a body that is still arriving would reset the connection, and the peer could lose the answer."""
+        self.visit.close()
+        if self.code != Stalled.code:
+            with contextlib.suppress(Error, TimeoutError):
+                async with asyncio.timeout(self.engine.settings.stall_timeout):
+                    await self.body.skip(sys.maxsize)
 
     def _start(
         self, status: int, content_type: bytes, length: int | None, headers: Iterable[Header]

@@ -13,11 +13,37 @@ from uvicorn import Config
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 from uvicorn.server import ServerState
 
+from farop.protocol import json_codec
+from farop.protocol.errors import Malformed
+
 _STATE_KEY = "farop.connection"
 _CHECKS_PER_TIMEOUT = 4
+_MAX_HEADERS = 64 * 1024
 # Whatever arrives with the head is copied several times over. uvicorn stops reading once it holds more than 64 KiB.
 _SCRATCH_BYTES = 72 * 1024
 _scratch = memoryview(bytearray(_SCRATCH_BYTES))
+
+
+class _Http(HttpToolsProtocol):
+    """Gives bad HTTP the usual error body, and notices progress: the parser itself would store a head of any size."""
+
+    unexplained = 0
+    """Bytes received since a request or a piece of body last began."""
+
+    def on_url(self, url: bytes) -> None:
+        if not self.url:
+            self.unexplained = 0
+        self.url += url
+
+    def on_body(self, body: bytes) -> None:
+        self.unexplained = 0
+        super().on_body(body)
+
+    def send_400_response(self, msg: str) -> None:
+        body = json_codec.dumps(Malformed(msg, "bad_http").body())
+        head = b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\ncontent-length: %d"
+        self.transport.write(head % len(body) + b"\r\n\r\n" + body)
+        self.transport.close()
 
 
 class _Cork:
@@ -51,7 +77,7 @@ class Connection(asyncio.BufferedProtocol):
         *,
         stall_timeout: float,
     ) -> None:
-        self._http = HttpToolsProtocol(config, server_state, {**app_state, _STATE_KEY: self}, _loop)
+        self._http = _Http(config, server_state, {**app_state, _STATE_KEY: self}, _loop)
         self._stall_timeout = stall_timeout
         self._body_left = 0
         """Bytes of the current body that are to come, once the parser has been left out of it."""
@@ -73,6 +99,11 @@ class Connection(asyncio.BufferedProtocol):
         """Whether ASGI's `receive` will return without waiting for the peer."""
         cycle = self._http.cycle
         return bool(cycle.body) or not cycle.more_body
+
+    def closes_after(self, scope: Scope) -> bool:
+        """Whether the connection ends with this request. If not, uvicorn discards whatever is left of its body."""
+        cycle = self._http.cycle
+        return cycle.scope["state"] is scope["state"] and not cycle.keep_alive
 
     def cork(self, scope: Scope) -> None:
         """To be called just before the head of an answer that has a body is sent."""
@@ -106,7 +137,10 @@ class Connection(asyncio.BufferedProtocol):
         if not self._body_left:
             if http.cycle is not None and not http.cycle.response_complete:
                 self._progress += 1
+            http.unexplained += nbytes
             http.data_received(_scratch[:nbytes])  # type: ignore[arg-type]
+            if http.unexplained > _MAX_HEADERS and not http.transport.is_closing():
+                http.send_400_response(f"the request's headers are over the limit of {_MAX_HEADERS} bytes")
             return
         self._body_left -= nbytes
         if self._target is None:

@@ -52,7 +52,7 @@ def request_of(document: Any, reading: Reading, settings: Settings) -> Request:
     check_nesting([node.params for node in nodes], settings.max_nesting)
     expect = {name: Expectation(wanted.dtype, wanted.shape) for name, wanted in request.expect.items()}
     graph = Graph({}, nodes, outputs, expect, single=reading.kind != GRAPH)
-    keep = tuple(dict.fromkeys(request.keep))
+    keep = frozenset(request.keep)
     return _request(graph, wired, reading, keep=keep, ttl=request.ttl, into=request.into, source=request.source)
 
 

@@ -9,6 +9,8 @@ HEAD_LENGTH = binary.HEAD_LENGTH.lower().encode()
 
 
 class Form(bytes, Enum):
+    """Each is its media type."""
+
     JSON = b"application/json"
     BINARY = binary.CONTENT_TYPE.encode()
     NPY = npy.CONTENT_TYPE.encode()

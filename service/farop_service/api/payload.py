@@ -27,7 +27,8 @@ class BodyPayload:
             await self._body.skip(gap)
 
     async def finish(self) -> None:
-        await self._body.skip(self._max_body + 1 - self._body.position)
+        if self._body.position != self._body.length:
+            await self._body.skip(self._max_body + 1 - self._body.position)
         if self._body.position > self._max_body:
             raise over_limit("the body has more bytes", "max_body", self._max_body)
         if (length := self._body.position - self._start) != self._length:

@@ -110,13 +110,12 @@ async def read_json(call: Call, length: int | None = None) -> bytes | bytearray:
 
 def _parse(call: Call, text: bytes | bytearray, reading: Reading, length: int | None) -> _Head:
     job, framed = documents.request_of(json_codec.loads(text), reading, call.engine.settings)
-    streamed = [given for given in job.inputs.values() if isinstance(given, Streamed)]
     if length is None or job.faults:
-        length = max((given.offset + given.spec.nbytes for given in streamed), default=0)
+        length = max((span.offset + span.nbytes for span in job.spans), default=0)
     check_length = partial(binary.locate, framed)
     check_length(length)
-    spans = sorted({(given.offset, given.offset + given.spec.nbytes) for given in streamed if given.spec.nbytes})
-    return _Head(job, length, check_length, any(start < end for (_, end), (start, _) in pairwise(spans)))
+    spans = [span for span in job.spans if span.nbytes]
+    return _Head(job, length, check_length, any(b.offset < a.offset + a.nbytes for a, b in pairwise(spans)))
 
 
 def _payload(call: Call, length: int, check: Callable[[int], object]) -> BodyPayload:

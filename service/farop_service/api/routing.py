@@ -1,17 +1,16 @@
 """Registering handlers that take a Call as routes of the FastAPI app."""
 
-from fastapi import FastAPI
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from farop_service.api.call import Call, Handler
+from farop_service.api.gate import GatedApp
 
 
 class Routes:
-    def __init__(self, app: FastAPI) -> None:
+    def __init__(self, app: GatedApp) -> None:
         self._app = app
-        self.shortcuts: dict[str, Handler] = {}
-        """POST handlers by exact path, for the gate."""
+        self.shortcuts = app.shortcuts
 
     def add(self, path: str, **by_method: Handler) -> None:
         """Path parameters are in `call.scope["path_params"]`. These routes are described in openapi.py."""

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 from farop.protocol.errors import OutOfMemory, Unavailable
 from farop_service.engine.budget import Budget
 from farop_service.engine.execution import Execution
-from farop_service.engine.jobs import Job, Kept, Output, Payload, Resident, Returned
+from farop_service.engine.jobs import Job, Kept, Payload, Resident, Returned
 from farop_service.engine.ordering import Turn
 from farop_service.engine.planning import Planning
 from farop_service.engine.regions import Regions
@@ -60,11 +60,11 @@ class Engine:
     async def validate(self, job: Job, visit: Visit) -> Verdict:
         return (await self._guarded(Execution(self, job, visit, None).plan)).verdict
 
-    async def run(
+    def run(
         self, job: Job, visit: Visit, payload: Payload | None = None, key: bytes | None = None
-    ) -> dict[str, Output]:
+    ) -> Awaitable[Outputs]:
         """Returned outputs can be read until the visit closes. `key` is the request's Idempotency-Key."""
-        return await self._once(job, visit, key, lambda: Execution(self, job, visit, payload).run())
+        return self._once(job, visit, key, lambda: Execution(self, job, visit, payload).run())
 
     async def put(self, job: Job, visit: Visit, payload: Payload | None = None, key: bytes | None = None) -> Kept:
         """Makes the job's one input, `tensor`, resident."""
@@ -76,7 +76,7 @@ class Engine:
             if given.spec.nbytes > (largest := self.runtime.target.max_buffer_bytes):
                 raise OutOfMemory(f"the tensor has {given.spec.nbytes} bytes, and the device's largest has {largest}")
             self.residents.check_room(visit.tenant, [given.spec.nbytes])
-            await execution.receive(["tensor"], 0)
+            await execution.receive(job.inputs.keys(), 0)
             await execution.settle_uploads()
             return execution.keep({"tensor": (given.spec, execution.buffers["tensor"])})
 
@@ -109,7 +109,9 @@ class Engine:
 
     async def reserve_host(self, nbytes: int, visit: Visit) -> None:
         """Host memory for a body that is read whole. One that needs more than there is runs alone."""
-        await self.host_budget.reserve(min(nbytes, self.settings.max_buffered), visit)
+        nbytes = min(nbytes, self.settings.max_buffered - visit.held_on_host)
+        await self.host_budget.reserve(nbytes, visit, overtake=visit.held_on_host > 0)
+        visit.held_on_host += nbytes
         visit.lap("queue")
 
     def check_ready(self, runtime: Runtime) -> None:
@@ -130,15 +132,17 @@ class Engine:
             self._examination = asyncio.create_task(self._examine())
         return self._examination
 
-    async def _once(self, job: Job, visit: Visit, key: bytes | None, run: Callable[[], Awaitable[Outputs]]) -> Outputs:
+    def _once(
+        self, job: Job, visit: Visit, key: bytes | None, run: Callable[[], Awaitable[Outputs]]
+    ) -> Awaitable[Outputs]:
         if key is not None:
             work = self._replays.once(visit.tenant, key, job, lambda: self._guarded(run))
         elif job.may_update:
             work = self._guarded(run)
         else:
-            return await self._guarded(run)
+            return self._guarded(run)
         # Some servers cancel a request whose caller has gone. An update that has begun must end, and be remembered.
-        return await asyncio.shield(work)
+        return asyncio.shield(work)
 
     async def _guarded(self, run: Callable[[], Awaitable[Result]]) -> Result:
         runtime = self.runtime

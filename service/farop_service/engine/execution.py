@@ -1,5 +1,6 @@
 """One job's way through the device."""
 
+from collections.abc import KeysView
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,6 @@ from farop_service import planner
 from farop_service.engine import planning
 from farop_service.engine.jobs import (
     DEFAULT_TTL,
-    Described,
     Inline,
     Job,
     Output,
@@ -17,7 +17,6 @@ from farop_service.engine.jobs import (
     Resident,
     Returned,
     Shared,
-    Streamed,
     Written,
 )
 from farop_service.engine.ordering import Turn
@@ -26,7 +25,7 @@ from farop_service.engine.residents import Tensor
 from farop_service.engine.visit import Visit
 from farop_service.plan import Plan, Spec
 from farop_service.planner.graph import Input
-from farop_service.runtime import Buffer, Completion, Launched, finish, footprint, reader_of
+from farop_service.runtime import Buffer, Completion, Contents, finish, footprint, reader_of
 
 if TYPE_CHECKING:
     from farop_service.engine.engine import Engine
@@ -39,18 +38,16 @@ class Execution:
         self.residents: dict[str, Tensor] = {}
         self.memory: dict[str, memoryview] = {}
         """The bytes of the inputs that are in host memory."""
-        self.inputs: dict[str, Input] = {}
+        self.inputs = dict(job.described)
         self.buffers: dict[str, Buffer] = {}
         """The inputs that are on the device."""
         self.uploads: list[Completion] = []
-        for name, given in job.inputs.items():
+        for name, given in job.unstreamed.items():
             if isinstance(given, Resident):
                 tensor = self.residents[name] = engine.residents.use(visit, given)
                 self.buffers[name] = tensor.buffer
                 self.inputs[name] = Input(*tensor.spec, True)
-                continue
-            self.inputs[name] = Input(*given.spec)
-            if isinstance(given, Inline):
+            elif isinstance(given, Inline):
                 self.memory[name] = given.data
             elif isinstance(given, Shared):
                 self.memory[name] = engine.regions.view(visit.tenant, *given[1:], given.spec.nbytes, name)
@@ -68,7 +65,7 @@ class Execution:
         """Nothing is allocated until the plan has passed every limit, unless planning needs part of the payload."""
         verdict, own_bytes = await self.plan()
         if not verdict.faults and verdict.plan is None:
-            await self.receive(list(self.inputs), 0)
+            await self.receive(self.inputs.keys(), 0)
             verdict, own_bytes = await self.plan()
         if verdict.faults or (plan := verdict.plan) is None:
             raise planning.refusal(verdict.faults)
@@ -77,67 +74,67 @@ class Execution:
         elif self.job.keep:
             self.engine.residents.check_room(self.visit.tenant, self._kept_sizes(plan))
         places = self._places(plan) if self.job.into else {}
-        await self.receive(list(plan.inputs), own_bytes)
+        await self.receive(plan.inputs.keys(), own_bytes)
 
-        buffers: list[Buffer | None] = [None] * len(plan.buffers)
-        for name, position in plan.inputs.items():
-            buffers[position] = self.buffers[name]
+        placed = {position: self.buffers[name] for name, position in plan.inputs.items()}
         for name, place in places.items():
-            if self._may_borrow and self._is_apart(name):
-                buffers[plan.outputs[name][0]] = self.runtime.borrow(place)
-        borrowed = {name for name in places if buffers[plan.outputs[name][0]] is not None}
+            if self._may_borrow and self._is_apart(name) and (borrowed := self.runtime.borrow(place)):
+                placed[plan.outputs[name][0]] = borrowed
         take = self.runtime.pool.take
-        filled = [buffer or take(nbytes) for buffer, nbytes in zip(buffers, plan.buffers, strict=True)]
+        buffers = [placed[at] if at in placed else take(nbytes) for at, nbytes in enumerate(plan.buffers)]
         if plan.updates is not None:
-            return await self._update(plan, filled, self.residents[plan.updates])
+            return await self._update(plan, buffers, self.residents[plan.updates])
 
-        returned = [name for name in plan.outputs if name not in self.job.keep and name not in borrowed]
-        launched = await self._launch(plan, filled, [plan.outputs[name][0] for name in returned])
-        outputs: dict[str, Output] = {
-            name: Returned(plan.outputs[name][1], contents)
-            for name, contents in zip(returned, launched.contents, strict=False)
-        }
-        if not (places or self.job.keep):
+        keep = self.job.keep
+        wanted = [at for name, (at, _) in plan.outputs.items() if name not in keep and at not in placed]
+        contents = await self._launch(plan, buffers, wanted)
+        outputs: dict[str, Output] = {}
+        for name, (at, spec) in plan.outputs.items():
+            if name in places:
+                if at not in placed:
+                    await contents[at].copy_to(places[name])
+                    self.visit.lap("run")
+                outputs[name] = Written(spec, self.job.into[name].region, self.job.into[name].offset)
+            elif name not in keep:
+                outputs[name] = Returned(spec, contents[at])
+        if not keep:
             return outputs
-        for name, place in places.items():
-            if isinstance(output := outputs.get(name), Returned):
-                await output.contents.copy_to(place)
-            outputs[name] = Written(plan.outputs[name][1], self.job.into[name].region, self.job.into[name].offset)
-        self.visit.lap("run")
-        kept = {name: (spec, filled[at]) for name, (at, spec) in plan.outputs.items() if name in self.job.keep}
-        outputs |= self.keep(kept)
+        outputs |= self.keep({name: (spec, buffers[at]) for name, (at, spec) in plan.outputs.items() if name in keep})
         return {name: outputs[name] for name in plan.outputs}
 
-    async def receive(self, names: list[str], more_bytes: int) -> None:
+    async def receive(self, names: KeysView[str], more_bytes: int) -> None:
         """Reserves memory for these inputs and for `more_bytes`, and brings the inputs to the device."""
-        streamed: dict[tuple[int, int], list[str]] = {}
         in_memory = []
-        for name in names:
-            if name in self.buffers:
+        for name, given in self.job.unstreamed.items():
+            if name in self.buffers or name not in names:
                 continue
-            given = self.job.inputs[name]
-            if isinstance(given, Streamed):
-                streamed.setdefault((given.offset, given.spec.nbytes), []).append(name)
-            elif isinstance(given, Described):
+            if name not in self.memory:
                 raise Invalid(f"{name} has no data", "no_data")
-            elif isinstance(given, Shared) and self._may_borrow and (buffer := self.runtime.borrow(self.memory[name])):
+            if isinstance(given, Shared) and self._may_borrow and (buffer := self.runtime.borrow(self.memory[name])):
                 self.buffers[name] = buffer
             else:
                 in_memory.append(name)
                 more_bytes += footprint(len(self.memory[name]))
-        await self.engine.reserve(more_bytes + sum([footprint(nbytes) for _, nbytes in streamed]), self.visit)
+        payload, self.payload = self.payload, None
+        spans = []
+        for span in self.job.spans if payload else ():
+            if not names.isdisjoint(span.names):
+                spans.append(span)
+                more_bytes += footprint(span.nbytes)
+        await self.engine.reserve(more_bytes, self.visit)
         self.visit.lap("queue")
 
         take, upload = self.runtime.pool.take, self.runtime.transfers.upload
-        if self.payload is not None:
-            for (offset, nbytes), sharers in sorted(streamed.items()):
+        if payload is not None:
+            for offset, nbytes, sharers in spans:
                 buffer = take(nbytes)
-                if nbytes:
-                    await self.payload.skip_to(offset)
-                    if copy := await upload(buffer, self.payload.read_into):
-                        self.uploads.append(copy)
-                self.buffers |= dict.fromkeys(sharers, buffer)
-            await self.payload.finish()
+                if nbytes and offset:
+                    await payload.skip_to(offset)
+                if nbytes and (copy := await upload(buffer, payload.read_into)):
+                    self.uploads.append(copy)
+                for name in sharers:
+                    self.buffers[name] = buffer
+            await payload.finish()
         for name in in_memory:
             buffer = self.buffers[name] = take(len(self.memory[name]))
             if copy := await upload(buffer, reader_of(self.memory[name])):
@@ -173,7 +170,7 @@ class Execution:
         dtype = self.inputs[name].dtype
         return tuple(tensors.view(data, dtype, [len(data) // dtypes.ITEMSIZE[dtype]]).tolist())
 
-    async def _launch(self, plan: Plan, buffers: list[Buffer], wanted: list[int]) -> Launched:
+    async def _launch(self, plan: Plan, buffers: list[Buffer], wanted: list[int]) -> dict[int, Contents]:
         runtime, visit = self.runtime, self.visit
         kernels = runtime.programs.cached(plan.launches)
         if kernels is None:
@@ -205,12 +202,12 @@ class Execution:
                 raise
             visit.lap("run")
             visit.kernels, visit.device_ms = len(kernels), launched.device_ms
-            if plan.status is not None and (failed := plan.failed_check(await launched.contents[-1].read())):
+            if plan.status is not None and (failed := plan.failed_check(await launched.contents[plan.status].read())):
                 code, (path, message) = "index_out_of_range", failed
                 raise Invalid(message, code, [{"code": code, "path": path, "message": message}])
             if updated is not None:
                 updated.version += 1
-            return launched
+            return launched.contents
         finally:
             if has_bulk_turn:
                 runtime.bulk_turn.release()

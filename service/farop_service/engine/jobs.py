@@ -1,6 +1,7 @@
 """What the engine is asked to do, and what it hands back. Every form of request becomes a Job."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -52,6 +53,13 @@ class Described(NamedTuple):
 Given = Inline | Streamed | Shared | Resident | Described
 
 
+class Span(NamedTuple):
+    offset: int
+    nbytes: int
+    names: list[str]
+    """The inputs that these bytes are."""
+
+
 class Payload(Protocol):
     """The raw bytes of a request, in the order in which they arrive."""
 
@@ -70,7 +78,7 @@ class Job:
     graph: Graph
     """The engine fills in its inputs."""
     inputs: Mapping[str, Given]
-    keep: tuple[str, ...] = ()
+    keep: frozenset[str] = frozenset()
     ttl: float | None = None
     into: Mapping[str, Destination] = field(default_factory=dict)
     source: bool = False
@@ -88,8 +96,25 @@ class Job:
     @cached_property
     def value_inputs(self) -> set[str]:
         """The inputs whose elements planning may need: a resident one only if it turns out to be small enough."""
-        specs = {name: getattr(given, "spec", Spec("int32", ())) for name, given in self.inputs.items()}
-        return planner.value_inputs(self.graph_with({name: Input(*spec) for name, spec in specs.items()}))
+        return planner.value_inputs(self.graph_with(self.described))
+
+    @cached_property
+    def described(self) -> dict[str, Input]:
+        """The inputs as the planner takes them. A resident one stands as an integer, until it is looked up."""
+        return {name: Input(*getattr(given, "spec", ("int32", ()))) for name, given in self.inputs.items()}
+
+    @cached_property
+    def unstreamed(self) -> dict[str, Given]:
+        return {name: given for name, given in self.inputs.items() if not isinstance(given, Streamed)}
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        """The parts of the payload, in order."""
+        names = defaultdict(list)
+        for name, given in self.inputs.items():
+            if isinstance(given, Streamed):
+                names[given.offset, given.spec.nbytes].append(name)
+        return [Span(*place, sharers) for place, sharers in sorted(names.items())]
 
     def graph_with(self, inputs: Mapping[str, Input]) -> Graph:
         return replace(self.graph, inputs=inputs)

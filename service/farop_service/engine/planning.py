@@ -52,7 +52,7 @@ def _with_faults_of(job: Job, verdict: Verdict) -> Verdict:
     """Adds the faults that are not the planner's to find, and drops what it made of inputs that had them."""
     outputs = set(job.graph.outputs)
     faults = list(job.faults)
-    for option, names in ("keep", job.keep), ("into", job.into):
+    for option, names in ("keep", sorted(job.keep)), ("into", job.into):
         for name in names:
             if name not in outputs:
                 faults.append(Fault("unknown_output", option, f"{option} names {name[:80]!r}, which is not an output"))

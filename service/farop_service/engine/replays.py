@@ -47,7 +47,7 @@ def _fingerprint(job: Job) -> bytes:
         (given.spec, zlib.crc32(given.data)) if isinstance(given, Inline) else getattr(given, "spec", given)
         for given in job.inputs.values()
     ]
-    return _digest(repr((job.digest, inputs, job.keep)).encode())
+    return _digest(repr((job.digest, inputs, sorted(job.keep))).encode())
 
 
 def _digest(data: bytes) -> bytes:

@@ -18,7 +18,18 @@ class Disconnected(Error):
 class Visit:
     """It must be closed, once its answer is sent."""
 
-    __slots__ = ("_cleanups", "_lap", "device_ms", "gone", "held", "kernels", "phases", "started", "tenant")
+    __slots__ = (
+        "_cleanups",
+        "_lap",
+        "device_ms",
+        "gone",
+        "held",
+        "held_on_host",
+        "kernels",
+        "phases",
+        "started",
+        "tenant",
+    )
 
     def __init__(self, tenant: int = 0, gone: Callable[[], bool] = bool) -> None:
         self.tenant = tenant
@@ -31,6 +42,7 @@ class Visit:
         self.device_ms = 0.0
         self.held = 0
         """Device bytes reserved."""
+        self.held_on_host = 0
         self._cleanups: list[Callable[[], object]] | None = []
 
     def lap(self, phase: str) -> None:

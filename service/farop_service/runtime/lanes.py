@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 from time import perf_counter
-from typing import NamedTuple
 
 import pyopencl as cl
 
@@ -24,33 +23,28 @@ Completion = asyncio.Future[int]
 _Sleep = tuple[asyncio.AbstractEventLoop, cl.Event, Callable[[asyncio.AbstractEventLoop, int], None]]
 
 
-class _Batch(NamedTuple):
-    events: list[cl.Event]
-    uses: object
-    completion: Completion
-
-
 class Lane:
     """An in-order queue. The loop enqueues; it polls for short commands between its other work, and has a thread
     sleep on long ones."""
 
     def __init__(self, context: cl.Context) -> None:
         self.queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        self._batches: deque[_Batch] = deque()
+        self._batches: deque[tuple[list[cl.Event], object, Completion]] = deque()
         self._progress = 0.0
         self._unflushed = False
         self._sleeps: SimpleQueue[_Sleep | None] = SimpleQueue()
         threading.Thread(target=_sleep_on_events, args=[self._sleeps], name="farop-lane", daemon=True).start()
         weakref.finalize(self, self._sleeps.put, None)
 
-    def watch(self, events: list[cl.Event], uses: object) -> Completion:
+    def watch(self, events: list[cl.Event], uses: object, completion: Completion | None = None) -> Completion:
         """Follows commands that were just enqueued, and holds on to what they use until they are over."""
-        loop = asyncio.get_running_loop()
-        completion = loop.create_future()
+        if completion is None:
+            completion = asyncio.get_running_loop().create_future()
         if not self._batches:
+            loop = completion.get_loop()
             self._progress = perf_counter()
             loop.call_soon(self._poll, loop)
-        self._batches.append(_Batch(events, uses, completion))
+        self._batches.append((events, uses, completion))
         self._unflushed = True
         return completion
 
@@ -60,10 +54,10 @@ class Lane:
     def _poll(self, loop: asyncio.AbstractEventLoop, failed: int = 0) -> None:
         batches = self._batches
         while batches:
-            status = failed or self._status(batches[0].events)
+            status = failed or self._status(batches[0][0])
             if status > 0:
                 break
-            completion = batches.popleft().completion
+            completion = batches.popleft()[2]
             if not completion.cancelled():
                 completion.set_result(status)
             self._progress, failed = perf_counter(), 0
@@ -73,7 +67,7 @@ class Lane:
             os.sched_yield()  # A CPU device's threads may be waiting for this core.
             loop.call_soon(self._poll, loop)
         else:
-            self._sleeps.put((loop, batches[0].events[-1], self._poll))
+            self._sleeps.put((loop, batches[0][0][-1], self._poll))
 
     def _status(self, events: list[cl.Event]) -> int:
         """Positive while the commands run."""
@@ -81,7 +75,8 @@ class Lane:
             if self._unflushed:  # Once for all the requests of a turn of the loop.
                 self._unflushed = False
                 self.queue.flush()
-            return _status_of(events[-1]) or min(map(_status_of, events))
+            status = _status_of(events[-1])
+            return status if status or len(events) == 1 else min(map(_status_of, events))
         except cl.Error as error:
             return status_of(error)
 

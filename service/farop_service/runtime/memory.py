@@ -6,8 +6,9 @@ hold host memory, and has no bound.
 """
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,15 +71,13 @@ class Buffer:
 class Pool:
     """Keeps free blocks, up to `spare` bytes of them and `limit` bytes with those in use."""
 
-    def __init__(
-        self, make: Callable[[int], Block], limit: int, spare: int, size_for: Callable[[int], int] = footprint
-    ) -> None:
+    def __init__(self, make: Callable[[int], Block], limit: int, spare: int, size_for: Callable[[int], int]) -> None:
         self._make = make
         self._limit = limit
         self._spare = spare
-        self._size_for = size_for
+        self._size_for = lru_cache(1024)(size_for)
         self._returns: deque[Block] = deque()
-        self._free: dict[int, deque[tuple[float, Block]]] = {}
+        self._free: dict[int, deque[tuple[float, Block]]] = defaultdict(deque)
         self.used_bytes = 0
         self.free_bytes = 0
 
@@ -114,7 +113,7 @@ class Pool:
             block = self._returns.popleft()
             self.used_bytes -= block.size
             self.free_bytes += block.size
-            self._free.setdefault(block.size, deque()).append((now, block))
+            self._free[block.size].append((now, block))
         if self.free_bytes > self._spare:
             self.shrink(self._spare)
 

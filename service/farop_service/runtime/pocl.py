@@ -1,6 +1,7 @@
 """What PoCL, the CPU driver, needs before it can run a kernel. Left alone, it hides its device or aborts."""
 
 import atexit
+import contextlib
 import ctypes
 import glob
 import os
@@ -9,6 +10,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pyopencl as cl
@@ -24,6 +26,7 @@ _CPUS = {
     "avx": ctypes.c_char_p(b"sandybridge"),
     "sse2": ctypes.c_char_p(b"x86-64"),
 }
+_PROGRAMS_ON_DISK = 2048
 _LINK_TRIAL = "from farop_service.runtime import pocl; pocl.link_a_kernel()"
 
 
@@ -54,7 +57,7 @@ def mend(device: cl.Device) -> None:
     if not _holds_libraries(folder):
         raise NoDevice("PoCL needs a writable folder that is not mounted noexec: name one in POCL_CACHE_DIR")
     _name_the_cpu(device)
-    _drop_damaged_kernels(Path(folder))
+    _tidy_cache(folder)
     _check_linker()
 
 
@@ -82,21 +85,42 @@ def _name_the_cpu(device: cl.Device) -> None:
                 ctypes.c_void_p.from_address(device.int_ptr + 8 * index).value = ctypes.cast(cpu, ctypes.c_void_p).value
 
 
-def _drop_damaged_kernels(folder: Path) -> None:
-    """PoCL trusts its cache, and aborts on a file that a crash or a full disk cut short."""
-    for program in folder.glob("[A-P][A-P]/" + "[A-P]" * 32 + "*"):
-        try:
-            whole = all(map(_is_whole_bitcode, program.glob("program.bc")))
-            whole = whole and all(map(_is_whole_library, program.glob("*/*/*.so")))
-        except (OSError, struct.error):
-            whole = False
-        if not whole:
+def _tidy_cache(folder: str) -> None:
+    """PoCL never drops a program, and it aborts on a file that a crash or a full disk cut short."""
+    programs = glob.glob(os.path.join(glob.escape(folder), "[A-P][A-P]", "[A-P]" * 32 + "*"))
+    if len(programs) > _PROGRAMS_ON_DISK:
+        programs.sort(key=_last_use, reverse=True)
+    for rank, program in enumerate(programs):
+        # Another server may be running a recent one.
+        is_stale = rank >= _PROGRAMS_ON_DISK and _last_use(program) < time.time() - 86400
+        if is_stale or not _is_whole(program):
             shutil.rmtree(program, ignore_errors=True)
 
 
-def _is_whole_library(path: Path) -> bool:
+def _last_use(program: str) -> float:
+    try:
+        return os.path.getmtime(f"{program}/last_accessed")
+    except OSError:
+        return time.time()
+
+
+def _is_whole(program: str) -> bool:
+    try:
+        for kernel in os.scandir(program):
+            if kernel.name == "program.bc" and not _is_whole_bitcode(kernel.path):
+                return False
+            for variant in os.listdir(kernel) if kernel.is_dir() else ():
+                with contextlib.suppress(FileNotFoundError):  # Another server is still compiling it.
+                    if not _is_whole_library(f"{kernel.path}/{variant}/{kernel.name}.so"):
+                        return False
+    except (OSError, OverflowError, ValueError, struct.error):
+        return False
+    return True
+
+
+def _is_whole_library(path: str) -> bool:
     """An ELF file ends with its section table."""
-    with path.open("rb") as file:
+    with open(path, "rb", buffering=0) as file:
         magic, table, entry_size, entries = struct.unpack("<4s36xQ10xHH", file.read(62))
         if magic != b"\x7fELF" or not entries:
             return False
@@ -105,10 +129,10 @@ def _is_whole_library(path: Path) -> bool:
         return bool(len(last) == entry_size and any(last))
 
 
-def _is_whole_bitcode(path: Path) -> bool:
+def _is_whole_bitcode(path: str) -> bool:
     """LLVM bitcode is a row of blocks, each of which starts with its kind and its length. The string table is last."""
     string_table = 23
-    with path.open("rb") as file:
+    with open(path, "rb", buffering=0) as file:
         if file.read(4) != b"BC\xc0\xde":
             return False
         kind = None

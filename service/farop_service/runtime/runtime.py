@@ -5,25 +5,25 @@ import struct
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
 from farop_service.plan import BUFFER_ALIGNMENT, Launch, Plan
 from farop_service.runtime import devices, memory, pocl
-from farop_service.runtime.errors import NoDevice, failure, status_of
+from farop_service.runtime.errors import NoDevice, failure
 from farop_service.runtime.lanes import Completion, Lane, finish
 from farop_service.runtime.memory import Buffer, Pool
 from farop_service.runtime.options import RuntimeOptions
 from farop_service.runtime.programs import Kernel, Programs
-from farop_service.runtime.transfers import CHUNK, Contents, Transfers, reader_of
+from farop_service.runtime.submission import Submission
+from farop_service.runtime.transfers import Contents, Transfers, reader_of
 
 # What may share the quick lane: on any device, a few milliseconds at the very most.
 _QUICK_LAUNCHES = 32
 _QUICK_BYTES = 8 << 20
 _QUICK_WORK = 1 << 25
-_LAUNCHES_PER_TURN = 64
 
 _SELF_TEST = Launch(
     source="kernel void self_test(global uint *word, uint step) { *word += step; }",
@@ -39,8 +39,8 @@ _SELF_TEST = Launch(
 class Launched(NamedTuple):
     device_ms: float
     """From the start of the first command to the end of the last, copies aside."""
-    contents: list[Contents]
-    """Those of the buffers that were asked for."""
+    contents: dict[int, Contents]
+    """Those of the buffers that were asked for, by position."""
 
 
 class Runtime:
@@ -99,8 +99,8 @@ class Runtime:
         """Short work has a queue of its own, so that it never waits behind a long kernel or a lazy compile."""
         if len(kernels) > _QUICK_LAUNCHES or plan.peak_bytes > _QUICK_BYTES or plan.work > _QUICK_WORK:
             return self._bulk
-        for kernel, launch in zip(kernels, plan.launches, strict=True):
-            if launch.local_size not in kernel.warm:
+        for number, launch in enumerate(plan.launches):
+            if launch.local_size not in kernels[number].warm:
                 return self._bulk
         return self.quick
 
@@ -113,56 +113,23 @@ class Runtime:
         uploads: Sequence[Completion],
         lane: Lane,
     ) -> Launched:
-        """Runs a plan to its end. Small copies, the kernels and small reads are submitted together, for one wait."""
+        """Runs a plan to its end. `uploads` are in the quick lane, and `wanted` are positions in `buffers`."""
         if lane is not self.quick:
             for upload in uploads:
                 await finish(upload, "copying to it")
-        events: list[cl.Event] = []
-        fetched: dict[int, memoryview] = {}
-        try:
-            await self._enqueue_kernels(plan, kernels, buffers, lane.queue, events)
-            timed = len(events)
-            room = 0 if self.in_place else 2 * CHUNK
-            for position in wanted:
-                if 0 < buffers[position].nbytes <= min(room, CHUNK):
-                    room -= max(buffers[position].nbytes, CHUNK // 16)
-                    event, fetched[position] = self.transfers.enqueue_read(lane, buffers[position])
-                    events.append(event)
-        except cl.Error as error:
-            raise failure("launching a kernel", status_of(error)) from None
-        finally:
-            completion = lane.watch(events, (buffers, fetched)) if events else None
+        submission = Submission(plan, kernels, buffers, lane, None if self.in_place else (self.transfers, wanted))
+        status = await submission.completion
         for upload in uploads:
             await finish(upload, "copying to it")
-        if completion is not None:
-            await finish(completion, "running a kernel")
+        if submission.refused or status:
+            raise failure(
+                "launching a kernel" if submission.refused else "running a kernel", submission.refused or status
+            )
         if lane is not self.quick:
             for kernel, launch in zip(kernels, plan.launches, strict=True):
                 kernel.warm.add(launch.local_size)
-        contents = [
-            Contents(len(fetched[at]), fetched[at]) if at in fetched else self.transfers.contents(buffers[at])
-            for at in wanted
-        ]
-        return Launched(_milliseconds(events[0], events[timed - 1]) if timed else 0.0, contents)
-
-    async def _enqueue_kernels(
-        self,
-        plan: Plan,
-        kernels: list[Kernel],
-        buffers: Sequence[Buffer],
-        queue: cl.CommandQueue,
-        events: list[cl.Event],
-    ) -> None:
-        if plan.status is not None:
-            status = buffers[plan.status]
-            events.append(cl.enqueue_fill_buffer(queue, status.block.mem, b"\0\0\0\0", 0, status.nbytes))
-        for kernel, launch in zip(kernels, plan.launches, strict=True):
-            kernel.handle.set_args(*[buffers[position].block.mem for position in launch.buffers], *launch.scalars)
-            events.append(cl.enqueue_nd_range_kernel(queue, kernel.handle, launch.global_size, launch.local_size))
-            if plan.updates is not None and plan.inputs[plan.updates] in launch.buffers:
-                buffers[plan.inputs[plan.updates]].launches += 1
-            if not len(events) % _LAUNCHES_PER_TURN:
-                await asyncio.sleep(0)
+        contents = {at: self.transfers.contents(buffers[at], submission.fetched.get(at)) for at in wanted}
+        return Launched(submission.device_ms(), contents)
 
     def stuck_seconds(self) -> float:
         """How long the device has been on one request's commands."""
@@ -172,8 +139,3 @@ class Runtime:
         self.pool.settle()
         self.pool.shrink(0, freed_before=time.monotonic() - idle_seconds)
         self.transfers.pinned.settle()
-
-
-def _milliseconds(first: cl.Event, last: cl.Event) -> float:
-    start, end = first.get_profiling_info(cl.profiling_info.START), last.get_profiling_info(cl.profiling_info.END)
-    return max(cast(int, end) - cast(int, start), 0) / 1e6

@@ -107,8 +107,10 @@ class Transfers:
             return None
         return previous
 
-    def contents(self, buffer: Buffer) -> Contents:
+    def contents(self, buffer: Buffer, fetched: memoryview | None = None) -> Contents:
         """Of a buffer that no queued command writes."""
+        if fetched is not None:
+            return Contents(buffer.nbytes, fetched)
         if buffer.block.host is not None:
             return Contents(buffer.nbytes, buffer.view())
         return Contents(buffer.nbytes, None, (self, buffer))
