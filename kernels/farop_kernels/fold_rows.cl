@@ -15,8 +15,9 @@
 kernel GROUP_OF(GROUP) void fold_rows(PARAMS)
 {
     local State cells[TEAM_CELLS];
-    const idx member = get_local_id(0) % TEAM, part = get_group_id(1);
-    const idx wanted = get_group_id(0) * (GROUP / TEAM) + get_local_id(0) / TEAM, row = min(wanted, outputs - 1);
+    const idx member = (uint)get_local_id(0) % TEAM, part = get_group_id(1);
+    const idx wanted = get_group_id(0) * ((uint)GROUP / TEAM) + (uint)get_local_id(0) / TEAM;
+    const idx row = min(wanted, outputs - 1);
     const bool live = wanted < outputs;
     const idx head = RAGGED ? -(row * length) & (RUN - 1) : 0, vectors = (uidx)(length - head) / RUN;
     const idx begin = part * share + member, end = live ? min(vectors, (part + 1) * share) : 0;

@@ -60,7 +60,9 @@ kernel GROUP_OF(GROUP) void fold_tiles(PARAMS)
             const State batch = summarise(values, first, TEAM, end - first);
             state = ONE_BATCH ? batch : merge(state, batch);
         }
+#if TEAM > 1
         state = merge_team(state, cells, TEAM, NORMALISES);
+#endif
 #if NORMALISES
         Norm norm;
         conclude(ARGS, state, &norm);

@@ -39,17 +39,19 @@ INLINE State shuffle_state(State state, int lane)
 INLINE State merge_in_warp(State state, int team, bool everyone)
 {
     const int lane = get_local_id(0) % WARP;
-    UNROLLED for (int span = team / 2; span; span /= 2) state = merge(state, shuffle_state(state, lane ^ span));
+    UNROLLED for (int span = WARP / 2; span; span /= 2)
+        if (span < team)
+            state = merge(state, shuffle_state(state, lane ^ span));
     return everyone && team > 1 ? shuffle_state(state, lane & -team) : state;
 }
 #else
 #define TEAM_CELLS GROUP
 #endif
 
-// As merge_members, for teams of neighbours whose size is a constant power of two. `cells` has TEAM_CELLS states.
+// As merge_members, for teams of neighbours whose size is a power of two. `cells` has TEAM_CELLS states.
 INLINE State merge_team(State state, local State *cells, int team, bool everyone)
 {
-    const int item = get_local_id(0);
+    const int item = get_local_id(0), member = item & (team - 1);
 #if PTX
     if (team <= WARP)
         return merge_in_warp(state, team, everyone);
@@ -58,10 +60,9 @@ INLINE State merge_team(State state, local State *cells, int team, bool everyone
     if (item % WARP == 0)
         cells[item / WARP] = state;
     barrier(CLK_LOCAL_MEM_FENCE);
-    return merge_in_warp(cells[item / team * warps + item % warps], warps, everyone);
+    return merge_in_warp(cells[(item - member) / WARP + (item & (warps - 1))], warps, everyone);
 #else
-    if (team > 1)
-        merge_members(&state, 1, cells, item % team, team, 1, everyone);
+    merge_members(&state, 1, cells, member, team, 1, everyone);
     return state;
 #endif
 }

@@ -1,5 +1,6 @@
 """Shapes that reach each way of launching a fold, shared by the tests of reductions and of normalisers."""
 
+import math
 from typing import NamedTuple
 
 import pytest
@@ -9,7 +10,7 @@ from tests.ops.harness import Runner, operator_graph
 
 
 class Way(NamedTuple):
-    """`style` is `gpu` for the device's own tuned kernels if it is a GPU, else their twins."""
+    """`style` is `cpu`, or the size of tensor whose GPU kernels to use. Other devices run their twins."""
 
     style: str
     shape: tuple[int, ...]
@@ -25,9 +26,9 @@ class Way(NamedTuple):
             monkeypatch.setattr(fold_cpu, "MIN_STRETCH", 1)
         if self.style == "cpu":
             return Runner("tuned", gpu=False, ptx=0, compute_units=2)
-        small = {"tuned_from": 2**62} if self.style == "small" else {}
+        tuned_from = {"small": 2**62, "modest": math.prod(self.shape), "large": 0}[self.style]
         style = "tuned" if Runner("tuned").target.gpu else "twin"
-        return Runner(style, compute_units=2, max_group_size=64, **small)
+        return Runner(style, compute_units=2, max_group_size=64, tuned_from=tuned_from)
 
     def check(self, monkeypatch, op, inputs, **params):
         runner, params = self.runner(monkeypatch), {"axis": self.axis} | params
@@ -38,14 +39,17 @@ class Way(NamedTuple):
 
 WAYS = {
     "small": Way("small", (3, 37, 5), 1, "fold_columns"),
-    "rows": Way("gpu", (11, 96), 1, "fold_rows"),
-    "ragged rows": Way("gpu", (5, 4099), 1, "fold_rows"),
-    "split rows": Way("gpu", (2, 9001), 1, "fold_rows", 2),
-    "tiny rows": Way("gpu", (1001, 3), 1, "fold_tiles"),
-    "short rows": Way("gpu", (37, 75), 1, "fold_tiles"),
-    "columns": Way("gpu", (3, 21, 80), 1, "fold_columns"),
-    "odd columns": Way("gpu", (2, 3, 4099), 1, "fold_columns"),
-    "split columns": Way("gpu", (9001, 3), 0, "fold_columns", 2),
+    "small and long": Way("small", (2, 600, 3), 1, "fold_rows"),
+    "modest rows": Way("modest", (9, 203), 1, "fold_rows"),
+    "modest short rows": Way("modest", (131, 19), 1, "fold_tiles"),
+    "rows": Way("large", (11, 96), 1, "fold_rows"),
+    "ragged rows": Way("large", (5, 4099), 1, "fold_rows"),
+    "split rows": Way("large", (2, 17011), 1, "fold_rows", 2),
+    "tiny rows": Way("large", (1001, 3), 1, "fold_tiles"),
+    "short rows": Way("large", (37, 37), 1, "fold_tiles"),
+    "columns": Way("large", (3, 21, 80), 1, "fold_columns"),
+    "odd columns": Way("large", (2, 3, 4099), 1, "fold_columns"),
+    "split columns": Way("large", (9001, 3), 0, "fold_columns", 2),
     "along": Way("cpu", (7, 1021), 1, "fold_along"),
     "split along": Way("cpu", (1, 9001), 1, "fold_along", 2),
     "across": Way("cpu", (2, 19, 1100), 1, "fold_across"),

@@ -104,7 +104,7 @@ class Fold:
 
     def kernel(self, region: Region, stage: Stage, *skeletons: str, **macros: int) -> Kernel:
         types = {"T": VALUE_TYPE[self.x.dtype], "Result": VALUE_TYPE[region.result.dtype]}
-        kernel = Kernel(region, "fold", *skeletons, **types, SURE=1, **macros)
+        kernel = Kernel(region, "fold", *skeletons, **types, SURE=1, ONE_BATCH=0, **macros)
         kernel.define(**{name: int(value) if isinstance(value, bool) else value for name, value in self.macros.items()})
         kernel.define(NORMALISES=int(self.normalises), SPLITS=int(stage.splits), GATHERS=int(stage.gathers))
         for ctype in (types["T"], *(self.macros[name] for name in ("Total", "Brief") if name in self.macros)):

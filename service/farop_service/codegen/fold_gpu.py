@@ -1,4 +1,7 @@
-"""The three ways to launch a fold on a GPU. `fold_rules` chooses among them."""
+"""The three ways to launch a fold on a GPU. `fold_rules` chooses among them.
+
+A `fitted` launch compiles in how its work-items share the elements. That saves instructions, and suits fewer shapes.
+"""
 
 from typing import NamedTuple
 
@@ -17,6 +20,7 @@ class Rows(NamedTuple):
     lanes: int
     batch: int
     parts: int = 1
+    fitted: bool = False
 
     def launch(self, fold: Fold, region: Region) -> None:
         axes, lanes, sweep = fold.axes, self.lanes, self.team * self.batch
@@ -25,8 +29,10 @@ class Rows(NamedTuple):
         for stage in fold.stages(region, parts):
             if stage.gathers and not fold.normalises:
                 return _gather_results(fold, region, stage)
-            kernel = fold.kernel(region, stage, "group", "fold_rows", GROUP=self.group, TEAM=self.team, RUN=lanes)
-            kernel.define(RAGGED=int(ragged), **_batching(region, self.batch, self.team, axes.length // lanes, share))
+            kernel = fold.kernel(region, stage, "group", "fold_rows", GROUP=self.group, RUN=lanes, BATCH=self.batch)
+            kernel.define(RAGGED=int(ragged), TEAM="(1 << team_bits)")
+            if self.fitted:
+                kernel.define(TEAM=self.team, **_fit(self.batch, self.team, axes.length // lanes, share))
             if ragged:
                 fold.element_slots(kernel, stage, {"vector": fold.x.size // lanes}, lambda at: vector(at, lanes))
                 extents = {"row": axes.outputs, "place": axes.length}
@@ -37,7 +43,7 @@ class Rows(NamedTuple):
                     kernel, stage, extents, lambda row, at: [axes.flat(row, k) for k in vector(at, lanes)]
                 )
             fold.result_slot(kernel, stage, region.result.shape)
-            kernel.sizes(share=share, elements=fold.x.size)
+            kernel.sizes(team_bits=self.team.bit_length() - 1, share=share, elements=fold.x.size)
             kernel.launch("fold_rows", (groups_for(axes.outputs, self.group // self.team), parts), (self.group, 1))
 
 
@@ -49,12 +55,15 @@ class Tiles(NamedTuple):
     lanes: int
     batch: int
     rows: int
+    loads: int
+    fitted: bool = False
 
     def launch(self, fold: Fold, region: Region) -> None:
         axes, lanes, stage = fold.axes, self.lanes, Stage()
         kernel = fold.kernel(region, stage, "group", "fold_tiles", GROUP=self.group, TEAM=self.team, LANES=lanes, RUN=1)
-        kernel.define(**_batching(region, self.batch, self.team, axes.length, axes.length))
-        kernel.define(LOADS=groups_for(self.rows * axes.length, self.group * lanes))
+        kernel.define(BATCH=self.batch, LOADS=self.loads)
+        if self.fitted:
+            kernel.define(**_fit(self.batch, self.team, axes.length, axes.length))
         fold.element_slots(kernel, stage, {"vector": fold.x.size // lanes}, lambda at: vector(at, lanes))
         fold.element_slots(kernel, stage, {"element": fold.x.size}, lambda at: [at], "_one")
         fold.result_slot(kernel, stage, region.result.shape)
@@ -71,6 +80,7 @@ class Columns(NamedTuple):
     spread: int
     batch: int
     parts: int = 1
+    fitted: bool = False
 
     def launch(self, fold: Fold, region: Region) -> None:
         share, parts = _split(fold.axes.length, self.parts, self.group // self.width * self.batch)
@@ -83,8 +93,9 @@ class Columns(NamedTuple):
         axes, lanes, depth = fold.axes, self.lanes, self.group // self.width
         columns = axes.outputs // lanes
         kernel = fold.kernel(region, stage, "group", "fold_columns", GROUP=self.group, VECTOR=lanes, SPREAD=self.spread)
-        kernel.define(RUN=1, **_batching(region, self.batch, depth, axes.length, share))
-        kernel.define(DEEP=int(self.width < self.group or not region.tuned))
+        kernel.define(RUN=1, BATCH=self.batch, DEEP=1)
+        if self.fitted:
+            kernel.define(DEEP=int(self.width < self.group), **_fit(self.batch, depth, axes.length, share))
         extents = {"column": columns, "place": axes.length}
         fold.element_slots(kernel, stage, extents, lambda column, at: [axes.flat(o, at) for o in vector(column, lanes)])
         fold.result_slot(kernel, stage, region.result.shape, lanes)
@@ -93,13 +104,11 @@ class Columns(NamedTuple):
         kernel.launch("fold_columns", (groups_for(columns, self.width * self.spread), parts), (self.group, 1))
 
 
-def _batching(region: Region, batch: int, members: int, steps: int, share: int) -> dict[str, int]:
+def _fit(batch: int, members: int, steps: int, share: int) -> dict[str, int]:
     """The macros for work-items that take turns at the steps of a part, a batch at a time."""
-    if not region.tuned:
-        return {"BATCH": batch, "ONE_BATCH": 0}
     smaller = max((other for other in BATCHES if other < batch), default=1)
     sure = smaller if smaller * members < steps <= batch * members else 1
-    return {"BATCH": batch, "ONE_BATCH": int(share <= batch * members), "SURE": sure}
+    return {"ONE_BATCH": int(share <= batch * members), "SURE": sure}
 
 
 def _split(steps: int, parts: int, sweep: int) -> tuple[int, int]:

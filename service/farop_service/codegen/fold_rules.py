@@ -18,6 +18,10 @@ ITEMS_PER_UNIT = 2048
 MAX_SWEEPS = 16
 """A work-item loads this many batches in the time that a second launch would take."""
 ONE_LAUNCH_BYTES = 256 << 10
+FITTED_FROM = 64
+"""Times `Target.tuned_from`. Smaller tensors take so little time that compiling for their shape is never repaid."""
+ROW_BYTES = 160
+"""The most that one work-item folds from a tile."""
 
 
 def lower_fold(fold: Fold, region: Region) -> None:
@@ -30,9 +34,12 @@ def lower_fold(fold: Fold, region: Region) -> None:
 
 
 def choose(fold: Fold, target: Target) -> Rows | Tiles | Columns:
+    fitted = fold.x.size >= FITTED_FROM * target.tuned_from
     if fold.axes.inner > 1 or fold.axes.length == 1:
-        return _columns(fold, target)
-    return _tiles(fold, target) or _rows(fold, target)
+        return _columns(fold, target, fitted)
+    # Reducing many wide elements leaves instructions to spare.
+    tight = fold.normalises or ITEMSIZE[fold.x.dtype] < 4 or fold.axes.length <= 64
+    return _tiles(fold, target, fitted) or _rows(fold, target, fitted and tight)
 
 
 def _largest_group(fold: Fold, target: Target) -> int:
@@ -46,7 +53,7 @@ def _power_of_two_within(number: int) -> int:
 def _batch_for(steps: int, most: int) -> int:
     """The batch that covers the steps in the fewest rounds, with the least to spare."""
     rounds = groups_for(steps, max(batch for batch in BATCHES if batch <= most))
-    return next(batch for batch in BATCHES if batch * rounds >= steps)
+    return next(batch for batch in BATCHES if batch * rounds >= steps) if rounds <= 4 else most
 
 
 def _parts(fold: Fold, target: Target, groups: int, group: int, sweeps: int) -> int:
@@ -66,25 +73,30 @@ def _generic(fold: Fold, target: Target) -> Rows | Columns:
     return Columns(group, group // depth, 1, 1, 8)
 
 
-def _tiles(fold: Fold, target: Target) -> Tiles | None:
+def _tiles(fold: Fold, target: Target, fitted: bool) -> Tiles | None:
     """For short rows that are not whole vectors."""
     axes, itemsize = fold.axes, ITEMSIZE[fold.x.dtype]
     cell = 4 if fold.x.dtype.endswith("float16") else itemsize
     group, lanes, row_bytes = min(SMALL_GROUP, target.max_group_size), VECTOR_BYTES // cell, axes.length * cell
-    if len(axes.extents) > 3 or axes.length * itemsize % VECTOR_BYTES == 0 or row_bytes > 320 or group < 2 * lanes:
+    team = groups_for(row_bytes, ROW_BYTES)
+    if len(axes.extents) > 3 or axes.length * itemsize % VECTOR_BYTES == 0 or team > 1 + fitted or group < team * lanes:
         return None
-    team = groups_for(row_bytes, 160)
+    if not fitted:
+        return Tiles(group, 1, lanes, 8, group * max(8 // axes.length, 1), ROW_BYTES // VECTOR_BYTES)
     rows, steps = group // team * max(64 // row_bytes, 1), groups_for(axes.length, team)
-    return Tiles(group, team, lanes, _batch_for(steps, BATCHES[-1]) if steps <= BATCHES[-1] else 8, rows)
+    batch = _batch_for(steps, BATCHES[-1]) if steps <= BATCHES[-1] else 8
+    return Tiles(group, team, lanes, batch, rows, groups_for(rows * axes.length, group * lanes), fitted)
 
 
-def _rows(fold: Fold, target: Target) -> Rows:
+def _rows(fold: Fold, target: Target, fitted: bool) -> Rows:
     axes, largest = fold.axes, _largest_group(fold, target)
     lanes = VECTOR_BYTES // ITEMSIZE[fold.x.dtype]
     # A ragged row needs a work-item for each element of its edge, and each of those should have vectors to load.
-    while axes.line % lanes and (len(axes.extents) > 3 or axes.length < 3 * lanes**2 or largest < 2 * lanes):
+    while axes.line % lanes and (
+        len(axes.extents) > 3 or largest < 2 * lanes or (fitted and axes.length < 3 * lanes**2)
+    ):
         lanes //= 2
-    vectors, most = axes.length // lanes, 6 if lanes > 1 else 16
+    vectors, most = axes.length // lanes, 16 if lanes == 1 else 6 if fitted else 4
     team = power_of_two_from(groups_for(vectors, most))
     # More work-items, as long as the device has idle ones; but a large team is slow to merge.
     filling = power_of_two_from(groups_for(target.compute_units * ITEMS_PER_UNIT, axes.outputs))
@@ -92,15 +104,18 @@ def _rows(fold: Fold, target: Target) -> Rows:
         team = max(team, min(filling, power_of_two_from(groups_for(vectors, 2)), GROUP))
     elif not fold.normalises:
         team = min(team, max(4 * filling, 64))
+    if not fitted and team > GROUP:
+        team = largest if vectors > 2 * most * GROUP else GROUP
     team = min(max(team, 2 * lanes if axes.line % lanes else min(vectors, 2)), largest)
-    if vectors > team * most and lanes > 1:
+    if fitted and vectors > team * most and lanes > 1:
         most = 32 // lanes if fold.normalises and lanes >= 4 else 4
-    group, batch = max(team, min(SMALL_GROUP, largest)), _batch_for(groups_for(vectors, team), most)
+    group = max(team, min(SMALL_GROUP if fitted else GROUP, largest))
+    batch = _batch_for(groups_for(vectors, team), most) if fitted else most
     parts = _parts(fold, target, groups_for(axes.outputs, group // team), group, groups_for(vectors, team * batch))
-    return Rows(group, team, lanes, batch, parts)
+    return Rows(group, team, lanes, batch, parts, fitted)
 
 
-def _columns(fold: Fold, target: Target) -> Columns:
+def _columns(fold: Fold, target: Target, fitted: bool) -> Columns:
     axes, itemsize, largest = fold.axes, ITEMSIZE[fold.x.dtype], _largest_group(fold, target)
     group, items = min(GROUP, largest), target.compute_units * ITEMS_PER_UNIT
     if (
@@ -111,23 +126,24 @@ def _columns(fold: Fold, target: Target) -> Columns:
         and not fold.normalises
     ):
         # Wide lanes let a fused producer, such as a resize, share its work among them.
-        return Columns(group, group, 8, 1, _batch_for(axes.length, 4))
+        return Columns(group, group, 8, 1, _batch_for(axes.length, 4), fitted=True)
     room = max(target.local_bytes // (2 * group * fold.state_bytes), 1)
-    # Lanes save instructions, which matters only when there is work for the whole device.
-    wanted = min(VECTOR_BYTES // itemsize, 8, _power_of_two_within(min(room, fold.x.size // (4 * items))))
-    lanes = math.gcd(axes.inner, wanted)
+    wanted = min(VECTOR_BYTES // itemsize, 8, _power_of_two_within(room)) if fitted else 1
+    lanes = math.gcd(axes.inner, wanted) if itemsize < 4 or axes.inner % wanted == 0 else 1
     spread = max(min(4 // (itemsize if axes.length > 4 else 1), wanted) // lanes, 1) if axes.inner >= 128 else 1
     across = groups_for(axes.outputs // lanes, spread)
     if fold.normalises:
         # Deep enough to hold every element in a register.
-        most = 32 // (lanes * spread)
+        most = 32 // (lanes * spread) if fitted else 8
         depth = power_of_two_from(groups_for(axes.length, min(most, 8)))
     else:
-        most = max(16 // (lanes * spread), 4)
+        most = max(16 // (lanes * spread), 4) if fitted else 8
         depth = power_of_two_from(min(groups_for(axes.length, 4), groups_for(2 * items, across)))
     width = min(max(group // depth, min(32 if fold.x.size > 16 * items else 8, axes.inner // lanes)), group)
     if groups_for(across, width) * group < items and axes.length > 4 * most * (group // width):
         group = min(largest, _power_of_two_within(room // (lanes * spread)) * group)
-    sweep = group // width * (batch := _batch_for(groups_for(axes.length, group // width), most))
+    fitted &= fold.normalises or axes.length <= 64
+    batch = _batch_for(groups_for(axes.length, group // width), most) if fitted else most
+    sweep = group // width * batch
     parts = _parts(fold, target, groups_for(across, width), group, groups_for(axes.length, sweep))
-    return Columns(group, width, lanes, spread, batch, parts)
+    return Columns(group, width, lanes, spread, batch, parts, fitted)
