@@ -176,8 +176,6 @@ class Execution:
         if kernels is None:
             kernels = await runtime.programs.build(plan.launches)
             visit.lap("compile")
-        if plan.status is not None:
-            wanted = [*wanted, plan.status]
         updated = None if plan.updates is None else self.residents[plan.updates]
         turn = None
         if self.residents:
@@ -202,8 +200,8 @@ class Execution:
                 raise
             visit.lap("run")
             visit.kernels, visit.device_ms = len(kernels), launched.device_ms
-            if plan.status is not None and (failed := plan.failed_check(await launched.contents[plan.status].read())):
-                code, (path, message) = "index_out_of_range", failed
+            if launched.failed_check:
+                code, (path, message) = "index_out_of_range", launched.failed_check
                 raise Invalid(message, code, [{"code": code, "path": path, "message": message}])
             if updated is not None:
                 updated.version += 1

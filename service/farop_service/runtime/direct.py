@@ -67,8 +67,7 @@ class Direct:
 
     async def _launch(self, plan: Plan, buffers: list[Buffer]) -> float:
         kernels = await self.runtime.programs.build(plan.launches)
-        wanted = [] if plan.status is None else [plan.status]
-        launched = await self.runtime.launch(plan, kernels, buffers, wanted, [], self.runtime.lane_for(plan, kernels))
-        if wanted and (failed := plan.failed_check(await launched.contents[wanted[0]].read())):
-            raise Invalid(failed[1], "index_out_of_range")
+        launched = await self.runtime.launch(plan, kernels, buffers, [], [], self.runtime.lane_for(plan, kernels))
+        if launched.failed_check:
+            raise Invalid(launched.failed_check[1], "index_out_of_range")
         return launched.device_ms

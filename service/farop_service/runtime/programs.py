@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from farop_service.runtime.errors import DeviceFault
 
 log = logging.getLogger("farop")
 
+warnings.filterwarnings("ignore", category=cl.CompilerWarning)  # NVIDIA's compiler has a remark for every build.
+
 
 class Kernel(NamedTuple):
     handle: cl.Kernel
@@ -22,12 +25,12 @@ class Kernel(NamedTuple):
 
 
 class Programs:
-    def __init__(self, context: cl.Context, options: list[str], capacity: int) -> None:
+    def __init__(self, context: cl.Context, options: list[str], capacity: int, on_threads: bool) -> None:
         self._context = context
         self._options = options
         self.cache: Lru[tuple[str, str], Kernel] = Lru(capacity)
         self._building: dict[tuple[str, str], asyncio.Task[Kernel | str]] = {}
-        self.compilers = ThreadPoolExecutor(4, "farop-compile")
+        self._compilers = ThreadPoolExecutor(4, "farop-compile") if on_threads else None
         self.compiles = 0
 
     def cached(self, launches: tuple[Launch, ...]) -> list[Kernel] | None:
@@ -62,7 +65,10 @@ class Programs:
     async def _build_and_keep(self, key: tuple[str, str], launch: Launch) -> Kernel | str:
         """The kernel, or the compiler's complaint."""
         try:
-            kernel = await asyncio.get_running_loop().run_in_executor(self.compilers, self.compile, launch)
+            if self._compilers is None:
+                kernel = self.compile(launch)
+            else:
+                kernel = await asyncio.get_running_loop().run_in_executor(self._compilers, self.compile, launch)
         except cl.Error as error:
             log.error("%s did not compile: %s", launch.entry, error)
             return str(error)

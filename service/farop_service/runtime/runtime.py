@@ -1,11 +1,13 @@
 """One open device. All but its construction happens on one event loop, which is the device's only owner."""
 
 import asyncio
+import contextlib
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -24,6 +26,7 @@ from farop_service.runtime.transfers import Contents, Transfers, reader_of
 _QUICK_LAUNCHES = 32
 _QUICK_BYTES = 8 << 20
 _QUICK_WORK = 1 << 25
+_STATUS_BYTES = 1024
 
 _SELF_TEST = Launch(
     source="kernel void self_test(global uint *word, uint step) { *word += step; }",
@@ -41,6 +44,8 @@ class Launched(NamedTuple):
     """From the start of the first command to the end of the last, copies aside."""
     contents: dict[int, Contents]
     """Those of the buffers that were asked for, by position."""
+    failed_check: tuple[str, str] | None
+    """The path and the message of the first bad index."""
 
 
 class Runtime:
@@ -58,15 +63,16 @@ class Runtime:
             self.bulk_turn = asyncio.Lock()
             """Held while using the bulk lane, so that work waits where it can still be dropped."""
             self.transfers = Transfers(self._context, self.quick)
-            self.programs = Programs(self._context, devices.build_options(device), options.max_programs)
-            self.pool = self._make_pool(device, options)
+            simulated = device.platform.name == "Oclgrind"  # It crashes if used from two threads.
+            self.programs = Programs(self._context, devices.build_options(device), options.max_programs, not simulated)
+            self.pool, self._status_pool = self._make_pools(device, options, simulated)
+            self._clean_statuses: list[Buffer] = []
             self._self_test = self.programs.compile(_SELF_TEST)
-            # A loop of its own, on a thread of its own, as the caller's thread may be running one.
-            self.programs.compilers.submit(lambda: asyncio.run(self.self_test())).result()
+            _run_apart(self.self_test())
         except Exception as error:
             raise NoDevice(f"{self.info['name']} cannot run a kernel: {error}") from error
 
-    def _make_pool(self, device: cl.Device, options: RuntimeOptions) -> Pool:
+    def _make_pools(self, device: cl.Device, options: RuntimeOptions, simulated: bool) -> tuple[Pool, Pool]:
         spare = self.memory_limit // 4 if devices.is_gpu(device) else min(self.memory_limit // 4, 4 << 30)
         if options.pool_bytes is not None:
             spare = options.pool_bytes
@@ -74,10 +80,11 @@ class Runtime:
             make = partial(memory.host_block, self._context)
         else:
             make = memory.device_blocks(cl.CommandQueue(self._context))  # type: ignore[assignment]
-        if device.platform.name == "Oclgrind":  # It can only report a stray access to a fresh buffer of exact size.
-            return Pool(make, self.memory_limit, 0, lambda nbytes: nbytes or 1)
+        statuses = Pool(make, self.memory_limit, 0, memory.footprint)
+        if simulated:  # A stray access or an unset value shows only in a fresh buffer of the exact size.
+            return Pool(make, self.memory_limit, 0, lambda nbytes: nbytes or 1), statuses
         largest = self.target.max_buffer_bytes
-        return Pool(make, self.memory_limit, spare, lambda nbytes: min(memory.footprint(nbytes), max(largest, nbytes)))
+        return Pool(make, self.memory_limit, spare, lambda n: min(memory.footprint(n), max(largest, n))), statuses
 
     async def self_test(self) -> None:
         """Sends a word through a kernel and back, and raises if that fails or comes out wrong."""
@@ -117,7 +124,19 @@ class Runtime:
         if lane is not self.quick:
             for upload in uploads:
                 await finish(upload, "copying to it")
-        submission = Submission(plan, kernels, buffers, lane, None if self.in_place else (self.transfers, wanted))
+        dirty = None
+        if plan.status is not None:
+            # Only a failed check writes to a status buffer, so most can be used again without a fill.
+            nbytes = max(plan.buffers[plan.status], _STATUS_BYTES)
+            if nbytes == _STATUS_BYTES and self._clean_statuses:
+                records = self._clean_statuses.pop()
+            else:
+                records = dirty = self._status_pool.take(nbytes)
+            buffers = [*buffers[: plan.status], records, *buffers[plan.status + 1 :]]
+            wanted = [plan.status, *wanted]
+        submission = Submission(
+            plan, kernels, buffers, dirty, lane, None if self.in_place else (self.transfers, wanted)
+        )
         status = await submission.completion
         for upload in uploads:
             await finish(upload, "copying to it")
@@ -129,7 +148,12 @@ class Runtime:
             for kernel, launch in zip(kernels, plan.launches, strict=True):
                 kernel.warm.add(launch.local_size)
         contents = {at: self.transfers.contents(buffers[at], submission.fetched.get(at)) for at in wanted}
-        return Launched(submission.device_ms(), contents)
+        failed_check = None
+        if plan.status is not None:
+            failed_check = plan.failed_check(await contents.pop(plan.status).read())
+            if failed_check is None and records.nbytes == _STATUS_BYTES:
+                self._clean_statuses.append(records)
+        return Launched(submission.device_ms(), contents, failed_check)
 
     def stuck_seconds(self) -> float:
         """How long the device has been on one request's commands."""
@@ -139,3 +163,13 @@ class Runtime:
         self.pool.settle()
         self.pool.shrink(0, freed_before=time.monotonic() - idle_seconds)
         self.transfers.pinned.settle()
+
+
+def _run_apart(work: Coroutine[Any, Any, None]) -> None:
+    """Runs on a loop of its own; and on a thread of its own, if this one is running a loop already."""
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        if asyncio._get_running_loop() is None:
+            loop.run_until_complete(work)
+        else:
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(loop.run_until_complete, work).result()

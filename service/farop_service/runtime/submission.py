@@ -27,17 +27,30 @@ class Submission:
     Kernels and the reads of small results go in together, and cost one wait.
     """
 
-    __slots__ = ("_buffers", "_events", "_kernels", "_lane", "_plan", "_reads", "completion", "fetched", "refused")
+    __slots__ = (
+        "_buffers",
+        "_events",
+        "_kernels",
+        "_lane",
+        "_plan",
+        "_reads",
+        "_to_zero",
+        "completion",
+        "fetched",
+        "refused",
+    )
 
     def __init__(
         self,
         plan: Plan,
         kernels: list[Kernel],
         buffers: Sequence[Buffer],
+        to_zero: Buffer | None,
         lane: Lane,
         reads: tuple[Transfers, Sequence[int]] | None,
     ) -> None:
         self._plan, self._kernels, self._buffers, self._lane, self._reads = plan, kernels, buffers, lane, reads
+        self._to_zero = to_zero
         self._events: list[cl.Event] = []
         self.fetched: dict[int, memoryview] = {}
         """The bytes of the buffers that were small enough to read at once, by position."""
@@ -76,9 +89,8 @@ class Submission:
 
     def _enqueue_kernels(self, first: int) -> None:
         plan, buffers, queue, events = self._plan, self._buffers, self._lane.queue, self._events
-        if plan.status is not None and not first:
-            status = buffers[plan.status]
-            events.append(cl.enqueue_fill_buffer(queue, status.block.mem, b"\0\0\0\0", 0, status.nbytes))
+        if self._to_zero is not None and not first:
+            events.append(cl.enqueue_fill_buffer(queue, self._to_zero.block.mem, bytes(4), 0, self._to_zero.nbytes))
         for number, launch in enumerate(plan.launches[first : first + _LAUNCHES_PER_TURN], first):
             kernel = self._kernels[number].handle
             kernel.set_args(*[buffers[position].block.mem for position in launch.buffers], *launch.scalars)
