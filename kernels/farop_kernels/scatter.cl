@@ -3,25 +3,28 @@
 enum { UPDATE, ADD, SUB, MUL, MIN, MAX };
 
 #ifdef EXTENTS
-INLINE long from_start(const INDEX given, const idx extent)
-{
-    return CHECKED && given < 0 ? (long)given + extent : (long)given;
-}
-
-// `slots` stands for an index out of range. There is no branch, so that the loads of several calls overlap.
-INLINE idx slot_of(PARAMS, const idx update)
+// Whether an update's indices are in range. There is no branch, so that the loads of several calls overlap.
+INLINE bool locate(PARAMS, const idx update, const bool from_the_end, idx *slot)
 {
     const idx extents[] = {EXTENTS};
-    uidx slot = 0;
+    uidx flat = 0;
     bool hits = true;
     for (int axis = 0; axis < DEPTH; axis++) {
         INDEX given;
         load_index(ARGS, update, axis, &given);
-        const ulong at = from_start(given, extents[axis]);
+        const ulong at = from_the_end && given < 0 ? (long)given + extents[axis] : (long)given;
         hits &= at < (ulong)extents[axis];
-        slot = slot * extents[axis] + (uidx)at;
+        flat = flat * extents[axis] + (uidx)at;
     }
-    return hits ? (idx)slot : slots;
+    *slot = flat;
+    return hits;
+}
+
+// `slots` stands for an index out of range.
+INLINE idx slot_of(PARAMS, const idx update)
+{
+    idx slot;
+    return locate(ARGS, update, CHECKED, &slot) ? slot : slots;
 }
 
 // Fails the request, unless indices out of range are to be skipped.

@@ -21,7 +21,8 @@ INLINE bool refused(PARAMS)
 
 // Gives each team the combination of its `sum` and those of the teams before it that have the same key, and leaves
 // that in `sums` too.
-INLINE void scan_teams(local VALUE (*sums)[GROUP], local KEY *keys, const KEY key, VALUE *sum, int width, int teams)
+INLINE void scan_teams(const int function, local VALUE (*sums)[GROUP], local KEY *keys, const KEY key, VALUE *sum,
+                       const int width, const int teams)
 {
     const int item = get_local_id(0);
     keys[item] = key;
@@ -29,7 +30,7 @@ INLINE void scan_teams(local VALUE (*sums)[GROUP], local KEY *keys, const KEY ke
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int reach = width; reach < teams * width; reach *= 2) {
         if (item >= reach && keys[item - reach] == key)
-            EACH_LANE sum[lane] = combine(FUNCTION, sums[lane][item - reach], sum[lane]);
+            EACH_LANE sum[lane] = combine(function, sums[lane][item - reach], sum[lane]);
         barrier(CLK_LOCAL_MEM_FENCE);
         EACH_LANE sums[lane][item] = sum[lane];
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -106,7 +107,7 @@ kernel GROUP_OF(GROUP) void scatter_segments(PARAMS)
 #if SUMS
     local VALUE sums[LANES][GROUP];
     local KEY last_keys[GROUP];
-    scan_teams(sums, last_keys, key, sum, width, teams);
+    scan_teams(FUNCTION, sums, last_keys, key, sum, width, teams);
     if (active && place.team == teams - 1)
         EACH_LANE TAIL(place.band) = sum[lane];
     if (has_head) {
@@ -139,12 +140,10 @@ INLINE void join_pieces(PARAMS, local VALUE (*sums)[GROUP], local KEY *keys)
 
     // The segment that enters the group's first piece may have begun long before. If it ends among these pieces, all
     // the teams share its earlier tails.
-    const bool looks_back = active && entering < (KEY)slots && entering != key_at(ARGS, (first + join_teams) * span);
+    bool goes_on = active && entering < (KEY)slots && entering != key_at(ARGS, (first + join_teams) * span);
     VALUE sum[LANES] = {0};
     KEY found = NO_KEY;
-    for (idx at = piece - join_teams; looks_back && at >= 0; at -= BATCH * join_teams) {
-        if (key_at(ARGS, (at + 1) * span - 1) != entering)
-            break;
+    for (idx at = piece - join_teams; goes_on && at >= 0; at -= BATCH * join_teams) {
         VALUE earlier[BATCH][LANES];
         bool belongs[BATCH];
         EACH_ROW {
@@ -155,14 +154,15 @@ INLINE void join_pieces(PARAMS, local VALUE (*sums)[GROUP], local KEY *keys)
             const VALUE more = combine(FUNCTION, earlier[j][lane], sum[lane]);
             sum[lane] = j == 0 && found == NO_KEY ? earlier[j][lane] : belongs[j] ? more : sum[lane];
         }
-        found = entering;
+        found = belongs[0] ? entering : found;
+        goes_on = belongs[BATCH - 1];
     }
-    scan_teams(sums, keys, found, sum, join_width, join_teams);
+    scan_teams(FUNCTION, sums, keys, found, sum, join_width, join_teams);
     if (place.team == 0)
         EACH_LANE tail[lane] = sums[lane][get_local_id(0) + (join_teams - 1) * join_width];
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    scan_teams(sums, keys, key, tail, join_width, join_teams);
+    scan_teams(FUNCTION, sums, keys, key, tail, join_width, join_teams);
     if (active && key < (KEY)slots && ends_here) {
         EACH_LANE head[lane] = combine(FUNCTION, tail[lane], head[lane]);
         store_values(ARGS, key, place.vector, head);

@@ -71,6 +71,7 @@ kernel GROUP_OF(GROUP) void sort_add_counts(PARAMS)
 #define WARPS (GROUP / 32)
 #define TILE (GROUP * ITEMS)
 #define OWN_BINS (BINS / GROUP)
+#define ROWS (OWN_BINS > 4 ? 8 : 16)
 #define EACH_OWN_BIN UNROLLED for (int own = 0; own < OWN_BINS; own++)
 
 typedef struct {
@@ -84,7 +85,18 @@ INLINE void warp_barrier() { asm volatile("bar.warp.sync -1;" ::: "memory"); }
 INLINE uint peers(const uint digit, local KEY *exchange)
 {
     uint same = ~0u;
-#if MATCH
+#if MATCH == 3
+    const uint me = get_local_id(0) % 32;
+    uint tables[2] = {~0u, ~0u};
+    UNROLLED for (int bit = 0; bit < DIGIT_BITS; bit++) {
+        uint set;
+        asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; }" : "=r"(set) : "r"(digit & 1 << bit));
+        tables[bit / 5 % 2] &= set ^ ((me >> bit % 5 & 1) - 1);
+    }
+    asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(tables[0]) : "r"(digit));
+    asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(tables[1]) : "r"(digit >> 5));
+    same = tables[0] & tables[1];
+#elif MATCH == 1
     asm volatile("match.any.sync.b32 %0, %1, -1;" : "=r"(same) : "r"(digit));
 #else
     UNROLLED for (int bit = 0; bit < DIGIT_BITS; bit++) {
@@ -132,6 +144,23 @@ INLINE void sizes_to_starts(KEY *sizes, local KEY *exchange)
     }
 }
 
+// Adds a work-item's bins of the table's rows to `all`, if wanted, and those of the rows before `split` to `earlier`.
+INLINE void add_rows(global const KEY *table, const idx first, const idx end, const idx split, KEY *earlier, KEY *all,
+                     const bool wanted)
+{
+    for (idx start = first; start < end; start += ROWS) {
+        OwnCounts rows[ROWS];
+        UNROLLED for (int j = 0; j < ROWS; j++)
+            rows[j] = ((global const OwnCounts *)table)[min(start + j, end - 1) * GROUP + get_local_id(0)];
+        UNROLLED for (int j = 0; j < ROWS; j++) {
+            EACH_OWN_BIN {
+                earlier[own] += start + j < split ? rows[j].of[own] : 0;
+                all[own] += wanted && start + j < end ? rows[j].of[own] : 0;
+            }
+        }
+    }
+}
+
 // A warp holds neighbouring entries. Past the end come keys of all ones, which sort to the end of the tile.
 INLINE void load_tile(PARAMS, const idx start, const idx end, ENTRY *held)
 {
@@ -144,8 +173,17 @@ INLINE void load_tile(PARAMS, const idx start, const idx end, ENTRY *held)
 kernel GROUP_OF(GROUP) void sort_move(PARAMS)
 {
     local union {
-        ushort seen[WARPS][BINS];
-        uint words[WARPS * BINS / 2];
+        struct {
+            ushort seen[WARPS][BINS];
+#if MATCH == 2 && BINS * WARPS <= 4096
+#define MASKS 1
+#define WORDS (WARPS * BINS * 3 / 2)
+            uint masks[WARPS][BINS];
+#else
+#define WORDS (WARPS * BINS / 2)
+#endif
+        };
+        uint words[WORDS];
         ENTRY entries[TILE];
     } tile;
     local KEY displacements[BINS], exchange[GROUP + GROUP / 16];
@@ -165,17 +203,8 @@ kernel GROUP_OF(GROUP) void sort_move(PARAMS)
     // Where the group's next entry with each digit goes: after all lower digits, and after earlier groups' entries.
     const idx own_bundle = group / bundle;
     KEY next[OWN_BINS] = {0}, totals[OWN_BINS] = {0};
-    _Pragma("unroll 16") for (idx other = 0; other < bundles; other++) {
-        const OwnCounts sizes = ((global const OwnCounts *)bundled)[other * GROUP + item];
-        EACH_OWN_BIN {
-            totals[own] += sizes.of[own];
-            next[own] += other < own_bundle ? sizes.of[own] : 0;
-        }
-    }
-    _Pragma("unroll 8") for (idx other = own_bundle * bundle; other < group; other++) {
-        const OwnCounts sizes = ((global const OwnCounts *)counts)[other * GROUP + item];
-        EACH_OWN_BIN next[own] += sizes.of[own];
-    }
+    add_rows(counts, own_bundle * bundle, group, group, next, totals, false);
+    add_rows(bundled, 0, bundles, own_bundle, next, totals, true);
     sizes_to_starts(totals, exchange);
     EACH_OWN_BIN next[own] += totals[own];
     if (descent)
@@ -185,17 +214,29 @@ kernel GROUP_OF(GROUP) void sort_move(PARAMS)
         *unsorted = descends;
 
     for (idx start = descends ? group * stretch : end; start < end; start += TILE) {
-        for (int word = item; word < WARPS * BINS / 2; word += GROUP)
+        for (int word = item; word < WORDS; word += GROUP)
             tile.words[word] = 0;
         barrier(CLK_LOCAL_MEM_FENCE);
 
         uint places[ITEMS];
         EACH_ITEM {
-            const uint digit = DIGIT(held[i].x), same = peers(digit, exchange), seen = tile.seen[warp][digit];
+            const uint digit = DIGIT(held[i].x);
+#if MASKS
+            atomic_or(&tile.masks[warp][digit], lower_lanes + 1);
+            warp_barrier();
+            const uint same = tile.masks[warp][digit];
+#else
+            const uint same = peers(digit, exchange);
+#endif
+            const uint seen = tile.seen[warp][digit];
             places[i] = seen + popcount(same & lower_lanes);
             warp_barrier();
-            if (!(same & lower_lanes))
+            if (!(same & lower_lanes)) {
                 tile.seen[warp][digit] = seen + popcount(same);
+#if MASKS
+                tile.masks[warp][digit] = 0;
+#endif
+            }
             warp_barrier();
         }
         barrier(CLK_LOCAL_MEM_FENCE);

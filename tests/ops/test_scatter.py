@@ -33,7 +33,7 @@ def slow_but(quick, choices):
     return [pytest.param(choice, marks=() if choice in quick else pytest.mark.slow) for choice in choices]
 
 
-@pytest.mark.parametrize("dtype", slow_but(("float32", "bfloat16", "int8", "uint64", "bool"), reference.DTYPES))
+@pytest.mark.parametrize("dtype", slow_but(("float32", "bfloat16", "bool"), reference.DTYPES))
 def test_matches_numpy(gpu, dtype):
     for function in FUNCTIONS:
         for case in SHAPES if (dtype, function) != ("bool", "sub") else []:

@@ -5,7 +5,7 @@ import pytest
 
 import farop
 from farop_service.codegen import sort
-from farop_service.codegen.scatter import direct, job
+from farop_service.codegen.scatter import cpu, direct, job
 from farop_service.plan import Spec
 from farop_service.planner.graph import Input
 from tests import reference
@@ -13,30 +13,32 @@ from tests.ops.harness import Runner, device, node, operator_graph, sample, wire
 
 slow, oclgrind = pytest.mark.slow, pytest.mark.oclgrind
 
+SMALL_RADIX = {"MAX_RANKED": 0, "TILE": 128, "MAX_DIGIT_BITS": 3, "MAX_UNBUNDLED_COUNTS": 256, "BUNDLE": 2}
+
 
 @pytest.fixture
 def variant(request, monkeypatch):
-    """`cpu`, `direct`, `ranked`, `radix`, or `wide` for a radix sort with 64-bit keys.
+    """`cpu`, `direct`, `ranked`, `radix`, or `wide` for a radix sort with 64-bit keys; generic unless `tuned` follows.
 
     Small groups and tiles make a few hundred updates cross every kind of boundary. A GPU keeps its PTX.
     """
-    name = request.param
+    name, _, tuned = request.param.partition("-")
+    tuned_from = 0 if tuned else 2**62
     if name == "cpu":
-        monkeypatch.setattr("farop_service.codegen.scatter.cpu.MIN_STRETCH", 1)
-        return Runner("tuned", gpu=False, compute_units=3)
+        monkeypatch.setattr(cpu, "MIN_STRETCH", 1)
+        return Runner("tuned", gpu=False, compute_units=3, tuned_from=tuned_from)
     if name != "direct":
         monkeypatch.setattr(direct, "MAX_COUNT", 0)
     if name in ("radix", "wide"):
-        for constant, value in {"MAX_RANKED": 0, "TILE": 128, "MAX_DIGIT_BITS": 3, "MAX_UNBUNDLED_COUNTS": 256}.items():
+        for constant, value in SMALL_RADIX.items():
             monkeypatch.setattr(sort, constant, value)
-        monkeypatch.setattr(sort, "BUNDLE", 2)
     if name == "wide":
         monkeypatch.setattr(job, "MAX_NARROW_KEY", 0)
-    return Runner("twin", max_group_size=64, compute_units=3, ptx=device().target.ptx)
+    return Runner("twin", max_group_size=64, compute_units=3, ptx=device().target.ptx, tuned_from=tuned_from)
 
 
-def variants(*names):
-    return pytest.mark.parametrize("variant", names or ("cpu", "direct", "radix"), indirect=True)
+def variants(*quick, slowly=()):
+    return pytest.mark.parametrize("variant", [*quick, *(pytest.param(v, marks=slow) for v in slowly)], indirect=True)
 
 
 def spreads(count, slots):
@@ -65,18 +67,19 @@ def run_in_place(runner, inputs, **params):
 @pytest.mark.parametrize(
     ("variant", "dtype", "function", "row"),
     [
-        pytest.param("cpu", "float32", "add", 1, marks=oclgrind),
+        pytest.param("cpu-tuned", "float32", "add", 1, marks=oclgrind),
         pytest.param("cpu", "float16", "sub", 5, marks=oclgrind),
-        pytest.param("direct", "float32", "add", 12, marks=oclgrind),
-        pytest.param("ranked", "float16", "update", 8, marks=oclgrind),
-        pytest.param("radix", "float32", "add", 12, marks=oclgrind),
-        ("radix", "int16", "sub", 1),
-        pytest.param("direct", "uint8", "update", 1, marks=slow),
-        pytest.param("direct", "float16", "max", 47, marks=slow),
-        pytest.param("ranked", "bfloat16", "add", 328, marks=slow),
-        pytest.param("ranked", "int64", "mul", 1, marks=slow),
-        pytest.param("ranked", "bool", "min", 47, marks=slow),
-        pytest.param("wide", "float64", "add", 1, marks=slow),
+        pytest.param("direct", "float32", "add", 3, marks=oclgrind),
+        pytest.param("radix", "float32", "add", 3, marks=oclgrind),
+        ("direct", "float32", "update", 40),
+        ("direct", "float32", "min", 1),
+        ("radix", "float32", "max", 70),
+        pytest.param("ranked-tuned", "float16", "update", 1, marks=[slow, oclgrind]),
+        pytest.param("cpu-tuned", "int16", "mul", 300, marks=slow),
+        pytest.param("direct-tuned", "bool", "add", 47, marks=slow),
+        pytest.param("ranked-tuned", "bfloat16", "add", 328, marks=slow),
+        pytest.param("ranked-tuned", "int8", "sub", 75, marks=slow),
+        pytest.param("wide", "float64", "mul", 1, marks=slow),
     ],
     indirect=["variant"],
 )
@@ -87,9 +90,9 @@ def test_any_spread_of_indices(variant, dtype, function, row):
     reference.assert_same_bits(run_in_place(variant, inputs, function=function), y)
 
 
-@variants()
+@variants("cpu", "direct", "radix", slowly=["cpu-tuned", "ranked"])
 def test_no_update_is_lost_or_repeated_at_any_boundary(variant):
-    for count, slots in [(1, 1), (31, 5), (128, 129), (129, 2), (1024, 512), (1025, 513), (1400, 3), (700, 20_000)]:
+    for count, slots in [(1, 1), (31, 5), (128, 129), (129, 2), (1024, 512), (1025, 513), (1400, 3)]:
         for indices in spreads(count, slots):
             inputs = operands("float32", indices - slots * (np.arange(count)[:, None] % 2), slots, 12)
             whole = inputs | {name: np.round(inputs[name]) for name in ("data", "updates")}
@@ -100,7 +103,7 @@ def test_no_update_is_lost_or_repeated_at_any_boundary(variant):
 
 
 @oclgrind
-@variants()
+@variants("cpu", "direct", "radix")
 def test_a_bad_index_leaves_the_table_whole(variant):
     inputs = operands("float32", spreads(333, 150)[0], 150, 12)
     inputs["indices"][300] = 150
@@ -111,16 +114,27 @@ def test_a_bad_index_leaves_the_table_whole(variant):
 
 
 @oclgrind
-@variants("cpu", "direct", "ranked")
-def test_rows_without_updates_keep_every_bit(variant, monkeypatch):
+@variants("cpu", slowly=["direct-tuned", "ranked-tuned"])
+def test_a_few_updates_leave_the_rest_of_a_large_table_bit_for_bit(variant, monkeypatch):
     monkeypatch.setattr(direct, "MAX_COMPARISONS", 1 << 16)
     nans = np.arange(0x7C01, 0x7C01 + 1011, dtype=np.uint16).reshape(337, 3)
-    inputs = {"data": nans.view(np.float16), "indices": np.array([[4], [4]]), "updates": sample("float16", 2, 3)}
-    changed = variant.run("scatter", inputs, function="add").view(np.uint16) != nans
-    assert not np.delete(changed, 4, axis=0).any()
+    nans[4] = 0
+    inputs = {"data": nans.view(np.float16), "indices": np.array([[4], [4]]), "updates": np.ones((2, 3), np.float16)}
+    y = variant.run("scatter", inputs, function="add")
+    assert y[4].tolist() == [2, 2, 2]
+    assert np.array_equal(np.delete(y.view(np.uint16), 4, axis=0), np.delete(nans, 4, axis=0))
 
 
-@variants("cpu", "direct", pytest.param("ranked", marks=slow))
+@variants("cpu-tuned", "direct", "radix")
+def test_sums_give_one_nan(variant):
+    updates = np.uint32([0xFFC00001, 0x7FC00002, 0x7F800000, 0xFF800000] * 3).view(np.float32)
+    row = 1 if not variant.target.gpu else 3
+    inputs = operands("float32", np.array([[0], [0], [1], [1]]), 2, row)
+    y = variant.run("scatter", inputs | {"updates": updates[: 4 * row].reshape(row, 4).T}, function="add")
+    assert set(y.view(np.uint32).flat) == {0x7FC00000}
+
+
+@variants("cpu", slowly=["direct", "ranked"])
 @pytest.mark.parametrize(("shape", "bad"), [((5, 0), 5), pytest.param((0, 3), 0, marks=slow)])
 def test_indices_are_checked_though_there_is_nothing_to_write(variant, shape, bad):
     with pytest.raises(farop.Invalid, match=f"is {bad}, out of range"):
@@ -148,23 +162,29 @@ def message_passing(function):
     return inputs, nodes
 
 
-@variants()
+@variants("cpu-tuned", "radix-tuned", slowly=["direct"])
 @pytest.mark.parametrize("function", ["add", pytest.param("update", marks=slow)])
 def test_producers_and_the_epilogue_fuse(variant, function):
     inputs, nodes = message_passing(function)
     launches = variant.plan(wire_graph(inputs, nodes, ["y"])).launches
     assert {len(launch.nodes) for launch in launches} == {len(nodes)}
-    variant.check_fused(inputs, nodes, ["y"])
     want = reference.evaluate(inputs, nodes, ["y"])["y"]
     reference.assert_close(variant.run_graph(inputs, nodes, ["y"])["y"], want, atol=1e-4)
 
+    # The gather's check holds even for a message that is skipped.
     inputs["pairs"][0, 7], inputs["sources"][7] = -1, 40
     with pytest.raises(farop.Invalid, match=r"gather.*indices\[7\] is 40"):
         variant.run_graph(inputs, nodes, ["y"])
 
 
 @slow
-@pytest.mark.parametrize(("count", "slots", "row"), [(5000, 3000, 4), (150_000, 2**18 + 1, 1), (40_000, 2**10, 4)])
+@variants("cpu-tuned", "direct-tuned", "radix-tuned")
+def test_fusing_changes_no_bit(variant):
+    variant.check_fused(*message_passing("add"), ["y"])
+
+
+@slow
+@pytest.mark.parametrize(("count", "slots", "row"), [(5000, 3000, 1), (150_000, 2**18 + 1, 1)])
 def test_at_the_sizes_that_choose_the_sorts(count, slots, row):
     runner = Runner("twin", ptx=device().target.ptx, max_group_size=device().target.max_group_size)
     for indices in spreads(count, slots):

@@ -25,7 +25,7 @@ _ON_BOOL = {"add": "max", "mul": "min"}
 
 
 class Lanes(NamedTuple):
-    """A vector is `stripes` runs of `adjacent` elements, spread evenly over the row, whose length `adjacent` divides."""
+    """A vector is `stripes` runs of `adjacent` elements, spread evenly over a row that `adjacent` divides."""
 
     adjacent: int
     stripes: int = 1
