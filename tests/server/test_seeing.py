@@ -1,7 +1,10 @@
 """Timing, logs, metrics and OpenAPI."""
 
 import json
+import re
+from pathlib import Path
 
+from farop_service.settings import Settings, flag
 from tests.server import wire
 from tests.server.wire import NEGATE, eventually, tensor
 
@@ -61,3 +64,10 @@ def test_every_operator_has_a_typed_entry_with_a_valid_example(server):
         assert server.http.post(f"/v1/ops/{name}/validate", json=body["example"]).json()["valid"], name
     graph = spec["paths"]["/v1/graphs/run"]["post"]["requestBody"]["content"]["application/json"]["example"]
     assert len(wire.data(server.http.post("/v1/graphs/run", json=graph), "c")) == 4
+
+
+def test_the_manual_names_every_flag_and_metric(server):
+    manual = (Path(__file__).parents[2] / "docs" / "server.md").read_text()
+    metrics = re.findall(r"^# TYPE (farop_\w+)", server.http.get("/metrics").text, re.M)
+    names = [*map(flag, Settings.model_fields), *(name for name in metrics if not name.endswith("_created"))]
+    assert len(metrics) > 10 and [name for name in names if f"`{name}`" not in manual] == []
