@@ -61,7 +61,7 @@ def beside_triton(run: Run) -> None:
     network = [run.caller(calls.farop, url), run.caller(calls.triton_http, http), run.caller(calls.triton_grpc, grpc)]
     others = [run.caller(calls.farop_async, url), run.caller(calls.raw_tcp, echo)]
     run.time([*network, *others], "identity", SIZES[:-1])
-    run.time([network[0], *others], "identity", SIZES[-1:])  # One call to Triton took over a minute at this size.
+    run.time([network[0], *others], "identity", SIZES[-1:])  # Triton would outlast the rest of the run.
     run.time(network, "sigmoid", HEADLINE_SIZES)
     same_host = [run.caller(call, unix) for call in (calls.farop_unix, calls.farop_in_shared_memory)]
     same_host += [run.caller(call, http) for call in (calls.triton_shared_memory, calls.triton_in_shared_memory)]
