@@ -10,6 +10,10 @@
 #define LEFT 0
 #define RIGHT 1
 #define OF(side, name) ((side) == LEFT ? LEFT_##name : RIGHT_##name)
+// A loop whose length is known before `side` is, so that it is sure to be unrolled and its arrays stay in registers.
+#define FOR_EACH(i, count, side) \
+    UNROLLED for (int i = 0; i < (count(LEFT) > count(RIGHT) ? count(LEFT) : count(RIGHT)); i++) if (i < count(side))
+
 #define JOIN_AS_WRITTEN(a, b) a##b
 #define JOINED(a, b) JOIN_AS_WRITTEN(a, b)
 

@@ -51,7 +51,6 @@ kernel GROUP_OF(GROUP) void product_dots(PARAMS)
             if (number < blocks && home.row + i < rows)
                 deliver(ARGS, home.part, home.batch, home.row + i, home.column + result % BLOCK_COLUMNS, &total);
         }
-        if (BLOCK_ROWS > 1)
-            barrier(CLK_LOCAL_MEM_FENCE);
+        barrier(CLK_LOCAL_MEM_FENCE);
     }
 }

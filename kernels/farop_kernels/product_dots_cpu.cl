@@ -1,50 +1,88 @@
-// A vector times a matrix on a CPU. Term k belongs to strand k % STRANDS, and the strands are added pairwise. The
-// inner loop follows the matrix's layout, and changes no sum.
+// A vector times a matrix on a CPU. Terms are dealt to the strands in turn, but those left over at the end go to the
+// last strands; the strands are then added pairwise. The inner loop follows the matrix's layout, and changes no sum.
+
+INLINE SUM left_term(PARAMS, Block block, idx term)
+{
+    LEFT_VALUE value;
+    left(ARGS, block.batch, block.row, term, &value);
+    return (SUM)value;
+}
+
+INLINE SUM right_term(PARAMS, Block block, idx column, idx term)
+{
+    RIGHT_VALUE value;
+    right(ARGS, block.batch, block.column + column, term, &value);
+    return (SUM)value;
+}
 
 INLINE SUM add_term(PARAMS, Block block, idx column, idx term, SUM sum)
 {
-    LEFT_VALUE a;
-    RIGHT_VALUE b;
-    left(ARGS, block.batch, block.row, term, &a);
-    right(ARGS, block.batch, block.column + column, term, &b);
-    return MULTIPLY_ADD((SUM)a, (SUM)b, sum);
+    return MULTIPLY_ADD(left_term(ARGS, block, term), right_term(ARGS, block, column, term), sum);
 }
 
-#if RIGHT_ALONG_DEPTH
+#if RIGHT_ALONG_DEPTH && STRANDS == 16
+typedef JOINED(SUM, 16) Strands;
+
+// The first `idle` strands get -0 times 0, which leaves every sum as it is.
+INLINE Strands add_terms(PARAMS, Block block, idx column, idx term, int idle, Strands sums)
+{
+    union {
+        SUM each[STRANDS];
+        Strands all;
+    } a, b;
+    _Pragma("clang loop unroll(disable) vectorize_width(16)") for (int strand = 0; strand < STRANDS; strand++) {
+        const SUM x = left_term(ARGS, block, term + strand), y = right_term(ARGS, block, column, term + strand);
+        a.each[strand] = strand < idle ? -(SUM)0 : x;
+        b.each[strand] = strand < idle ? 0 : y;
+    }
+    return MULTIPLY_ADD(a.all, b.all, sums);
+}
+
+INLINE SUM total_of(Strands sums)
+{
+    sums.lo += sums.hi;
+    sums.s0123 += sums.s4567;
+    sums.s01 += sums.s23;
+    return sums.s0 + sums.s1;
+}
+
+// Two columns at a time, so that one's addition need not wait for the last.
 INLINE void sum_block(PARAMS, Block block, idx width, SUM *totals)
 {
-    const idx whole = block.end - (block.end - block.first) % STRANDS;
-    for (idx column = 0; column < width; column++) {
-        SUM sums[STRANDS];
-        UNROLLED for (int strand = 0; strand < STRANDS; strand++)
-            sums[strand] = 0;
-        for (idx term = block.first; term < whole; term += STRANDS)
-            _Pragma("clang loop unroll(disable) vectorize_width(16)") for (int strand = 0; strand < STRANDS; strand++)
-                sums[strand] = add_term(ARGS, block, column, term + strand, sums[strand]);
-        for (idx term = whole; term < block.end; term++)
-            sums[term - whole] = add_term(ARGS, block, column, term, sums[term - whole]);
-        UNROLLED for (int gap = STRANDS / 2; gap; gap /= 2)
-            UNROLLED for (int strand = 0; strand < gap; strand++)
-                sums[strand] += sums[strand + gap];
-        totals[column] = sums[0];
+    for (idx column = 0; column < width; column += 2) {
+        const idx other = min(column + 1, width - 1);
+        Strands sums = 0, others = 0;
+        idx term = block.first;
+        for (; term + STRANDS <= block.end; term += STRANDS) {
+            sums = add_terms(ARGS, block, column, term, 0, sums);
+            others = add_terms(ARGS, block, other, term, 0, others);
+        }
+        if (term < block.end) {
+            sums = add_terms(ARGS, block, column, block.end - STRANDS, term + STRANDS - block.end, sums);
+            others = add_terms(ARGS, block, other, block.end - STRANDS, term + STRANDS - block.end, others);
+        }
+        totals[column] = total_of(sums);
+        totals[other] = total_of(others);
     }
 }
 #else
 INLINE void sum_block(PARAMS, Block block, idx width, SUM *totals)
 {
+    const idx whole = block.end - (block.end - block.first) % STRANDS;
     for (int strand = 0; strand < STRANDS; strand++) {
         SUM *sums = totals + strand * MAX_COLUMNS;
         for (idx column = 0; column < width; column++)
             sums[column] = 0;
         idx term = block.first + strand;
         // Four rows at a time keep more of memory's streams going.
-        for (; term + 3 * STRANDS < block.end; term += 4 * STRANDS)
+        for (; term + 3 * STRANDS < whole; term += 4 * STRANDS)
             for (idx column = 0; column < width; column++)
                 UNROLLED for (int row = 0; row < 4; row++)
                     sums[column] = add_term(ARGS, block, column, term + row * STRANDS, sums[column]);
-        for (; term < block.end; term += STRANDS)
+        const idx last = block.end - STRANDS + strand;
+        for (; term < (last < whole ? whole : whole + STRANDS); term += STRANDS)
             for (idx column = 0; column < width; column++)
-                sums[column] = add_term(ARGS, block, column, term, sums[column]);
+                sums[column] = add_term(ARGS, block, column, min(term, last), sums[column]);
     }
     for (int gap = STRANDS / 2; gap; gap /= 2)
         for (int strand = 0; strand < gap; strand++)
@@ -55,7 +93,7 @@ INLINE void sum_block(PARAMS, Block block, idx width, SUM *totals)
 
 kernel void product_dots(PARAMS)
 {
-    SUM totals[(RIGHT_ALONG_DEPTH ? 1 : STRANDS) * MAX_COLUMNS];
+    SUM totals[STRANDS * MAX_COLUMNS];
     const idx start = get_global_id(0) * share;
     for (idx number = start; number < min(start + share, blocks); number++) {
         const Block block = block_at(ARGS, number, 1, block_columns);

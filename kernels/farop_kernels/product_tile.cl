@@ -37,8 +37,11 @@ INLINE void deliver_slab(PARAMS, Block tile, int top, local const SUM *slab)
 #if STORE_LANES == 1
             sums[0] = *from;
 #else
-            UNROLLED for (int quad = 0; quad < STORE_LANES / 4; quad++)
-                vstore4(((local const Quad *)from)[quad], quad, sums);
+            UNROLLED for (int quad = 0; quad < STORE_LANES / 4; quad++) {
+                const Quad four = ((local const Quad *)from)[quad];
+                SUM *to = sums + 4 * quad;
+                to[0] = four.x, to[1] = four.y, to[2] = four.z, to[3] = four.w;
+            }
 #endif
             deliver(ARGS, tile.part, tile.batch, tile.row + top + row, tile.column / STORE_LANES + piece, sums);
         }

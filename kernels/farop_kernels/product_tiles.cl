@@ -8,34 +8,36 @@
 #define STAGE (STEP * (PITCH(LEFT) + PITCH(RIGHT)))
 
 // A work-item fetches pieces of LANES neighbours. They all start at one term, so a convolution finds its tap once.
-#define ITEMS_DEEP(side) (OF(side, ALONG_DEPTH) ? STEP / OF(side, LANES) : STEP)
+#define PIECE_LANES(side) OF(side, LANES)
+#define ITEMS_DEEP(side) (OF(side, ALONG_DEPTH) ? STEP / PIECE_LANES(side) : STEP)
 #define ITEMS_WIDE(side) (GROUP / ITEMS_DEEP(side))
-#define PIECE_WIDTH(side) (OF(side, ALONG_DEPTH) ? 1 : OF(side, LANES))
+#define PIECE_WIDTH(side) (OF(side, ALONG_DEPTH) ? 1 : PIECE_LANES(side))
 #define SWEEP(side) (ITEMS_WIDE(side) * PIECE_WIDTH(side))
 #define PIECES(side) ((OF(side, EXTENT) + SWEEP(side) - 1) / SWEEP(side))
+#define VALUES(side) (PIECES(side) * PIECE_LANES(side))
 
 INLINE uint own_term(int side)
 {
     const uint item = get_local_id(0);
-    return OF(side, ALONG_DEPTH) ? item % ITEMS_DEEP(side) * OF(side, LANES) : item / ITEMS_WIDE(side);
+    return OF(side, ALONG_DEPTH) ? item % ITEMS_DEEP(side) * PIECE_LANES(side) : item / ITEMS_WIDE(side);
 }
 
 INLINE uint own_outer(int side, int piece)
 {
     const uint item = get_local_id(0);
-    const uint first = OF(side, ALONG_DEPTH) ? item / ITEMS_DEEP(side) : item % ITEMS_WIDE(side) * OF(side, LANES);
+    const uint first = OF(side, ALONG_DEPTH) ? item / ITEMS_DEEP(side) : item % ITEMS_WIDE(side) * PIECE_LANES(side);
     return first + piece * SWEEP(side);
 }
 
 // Past the last term it gives zeros. Past the last row or column it repeats that one, into sums that nobody stores.
 INLINE void fetch(PARAMS, int side, Block tile, idx first, VALUE *values)
 {
-    const idx term = first + own_term(side), step = OF(side, ALONG_DEPTH) ? (uidx)term / OF(side, LANES) : term;
+    const idx term = first + own_term(side), step = OF(side, ALONG_DEPTH) ? (uidx)term / PIECE_LANES(side) : term;
     const idx start = side == LEFT ? tile.row : tile.column, last = (side == LEFT ? rows : columns) - 1;
-    UNROLLED for (int i = 0; i < PIECES(side) * OF(side, LANES); i++)
+    FOR_EACH(i, VALUES, side)
         values[i] = 0;
     if (term < tile.end) {
-        UNROLLED for (int piece = 0; piece < PIECES(side); piece++) {
+        FOR_EACH(piece, PIECES, side) {
             const idx outer = (uidx)min(start + (idx)own_outer(side, piece), last) / PIECE_WIDTH(side);
             if (side == LEFT)
                 left(ARGS, tile.batch, outer, step, values + piece * LEFT_LANES);
@@ -47,8 +49,8 @@ INLINE void fetch(PARAMS, int side, Block tile, idx first, VALUE *values)
 
 INLINE void stash(int side, const VALUE *values, local SUM *stage)
 {
-    UNROLLED for (int piece = 0; piece < PIECES(side); piece++) {
-        const VALUE *lanes = values + piece * OF(side, LANES);
+    FOR_EACH(piece, PIECES, side) {
+        const VALUE *lanes = values + piece * PIECE_LANES(side);
         local SUM *to = stage + (side == LEFT ? 0 : STEP * PITCH(LEFT)) + own_term(side) * PITCH(side);
         to += own_outer(side, piece);
         if (SWEEP(side) > OF(side, EXTENT) && own_outer(side, piece) >= OF(side, EXTENT))
@@ -56,7 +58,7 @@ INLINE void stash(int side, const VALUE *values, local SUM *stage)
         if (PIECE_WIDTH(side) == 4)
             *(local Quad *)to = (Quad)((SUM)lanes[0], (SUM)lanes[1], (SUM)lanes[2], (SUM)lanes[3]);
         else
-            UNROLLED for (int lane = 0; lane < OF(side, LANES); lane++)
+            FOR_EACH(lane, PIECE_LANES, side)
                 to[lane * (OF(side, ALONG_DEPTH) ? PITCH(side) : 1)] = (SUM)lanes[lane];
     }
 }
@@ -97,20 +99,21 @@ kernel GROUP_OF(GROUP) void product_tiles(PARAMS)
         UNROLLED for (int j = 0; j < PATCH_COLUMNS / 4; j++)
             sums[i][j] = 0;
 
-    VALUE lefts[PIECES(LEFT) * LEFT_LANES], rights[PIECES(RIGHT) * RIGHT_LANES];
+    VALUE lefts[VALUES(LEFT)], rights[VALUES(RIGHT)];
     fetch(ARGS, LEFT, tile, tile.first, lefts);
     fetch(ARGS, RIGHT, tile, tile.first, rights);
+    // Fetching ends the loop's body. Anywhere else, NVIDIA's assembler would put it off until it is too late.
     int current = 0;
-    for (idx first = tile.first; first < tile.end; first += STEP) {
+    for (idx next = tile.first; next - STEP < tile.end; next += STEP) {
+        if (next > tile.first)
+            multiply(stages + current, down, across, sums);
+        current = STAGE - current;
         stash(LEFT, lefts, stages + current);
         stash(RIGHT, rights, stages + current);
-        fetch(ARGS, LEFT, tile, first + STEP, lefts);
-        fetch(ARGS, RIGHT, tile, first + STEP, rights);
+        fetch(ARGS, LEFT, tile, next + STEP, lefts);
+        fetch(ARGS, RIGHT, tile, next + STEP, rights);
         barrier(CLK_LOCAL_MEM_FENCE);
-        multiply(stages + current, down, across, sums);
-        current = STAGE - current;
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
 
     for (int top = 0; top < BLOCK_ROWS; top += SLAB_ROWS) {
         UNROLLED for (int i = 0; i < PATCH_ROWS; i++) {

@@ -166,7 +166,7 @@ in full precision."""
         return Spec(call.dtype, to_layout((image.batch, filters, down.outputs, across.outputs), layout))
 
     def access(self, call: Call[ConvParams], operand: str) -> Access:
-        return Access(copies=9 if _is_depthwise(call) else 4, rereads=True, partial=True)
+        return Access(copies=9 if _is_depthwise(call) else 16, rereads=True, partial=True)
 
     def work(self, call: Call[ConvParams]) -> int:
         _, channels, height, width = call.inputs["weight"].shape

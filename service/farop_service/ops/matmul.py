@@ -74,7 +74,7 @@ computed in full precision. Integers wrap."""
 
     def access(self, call: Call[Params], operand: str) -> Access:
         products = call.output.size * _sizes(call).depth
-        return Access(copies=4, rereads=products > THIN * call.inputs[operand].size, partial=not products)
+        return Access(copies=16, rereads=products > THIN * call.inputs[operand].size, partial=not products)
 
     def work(self, call: Call[Params]) -> int:
         return call.output.size * max(_sizes(call).depth, 1)

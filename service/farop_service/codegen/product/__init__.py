@@ -7,6 +7,7 @@ from farop_service.codegen.expr import Gate, Name
 from farop_service.codegen.index import Index
 from farop_service.codegen.position import unravel
 from farop_service.codegen.product.blocks import lower_blocks
+from farop_service.codegen.product.cores import lower_cores, suits_cores
 from farop_service.codegen.product.dots import lower_dots
 from farop_service.codegen.product.launch import Partials
 from farop_service.codegen.product.layout import scratch_fetch
@@ -19,13 +20,14 @@ T = TypeVar("T")
 
 THIN = 4
 """A GPU reads a matrix straight from memory if the other factor has at most this many rows or columns."""
+CPU_THIN = 3
 TINY = 256
 """And so it does if each matrix of a batch has at most this many results."""
 
 
 def lower_product(region: Region, product: Product) -> None:
     if partials := _lower_sums(region, product):
-        lower_dots(region, _total_of(product, partials), may_split=False)
+        lower_dots(region, _total_of(partials), may_split=False)
 
 
 def _lower_sums(region: Region, product: Product) -> Partials | None:
@@ -33,17 +35,19 @@ def _lower_sums(region: Region, product: Product) -> Partials | None:
     thin = min(product.rows, product.columns)
     thin_side_left = product.transposed() if product.columns < product.rows else product
     if not target.gpu:
-        is_vector = region.tuned and thin == 1 and product.taps == 1
+        is_vector = region.tuned and thin <= CPU_THIN and product.taps == 1
         return lower_dots(region, thin_side_left) if is_vector else lower_blocks(region, product)
-    if not region.tuned or not product.depth or not usable_tiles(product, target):
+    is_empty = 0 in product.left.shape + product.right.shape
+    if is_empty or not region.tuned or not usable_tiles(product, target):
         return lower_dots(region, product)
     if thin <= THIN or product.rows * product.columns <= TINY:
         return lower_dots(region, thin_side_left)
-    return lower_tiles(region, product)
+    return (lower_cores if suits_cores(product, target) else lower_tiles)(region, product)
 
 
-def _total_of(product: Product, partials: Partials) -> Product:
+def _total_of(partials: Partials) -> Product:
     """Adding up the parts is a product too: a row of ones, times a matrix with a column for each result."""
+    product = partials.product
     dtype, shape = product.sum_dtype, (partials.parts, product.results)
 
     def one(coords: Sequence[Index], gate: Gate) -> Reader[Scalar]:

@@ -10,9 +10,9 @@ from farop_service.codegen.product.problem import Product
 from farop_service.codegen.region import Region
 
 GROUP = 256
-ITEMS_PER_UNIT = 512
+ITEMS_PER_UNIT = 768
 """The work-items that keep enough loads in flight on each compute unit."""
-MAX_STRANDS = 32
+MAX_STRANDS = 64
 """Unless there are few columns: more would leave a group too few neighbouring ones to fill a cache line."""
 MIN_PART = 1024
 """Terms in one part of a split sum: fewer do not repay a second launch."""
@@ -43,7 +43,9 @@ def _on_gpu(region: Region, product: Product, may_split: bool) -> Partials | Non
     strands = min(power_of_two_from(max(wanted, 8)), power_of_two_from(groups_for(steps, 2)), most, group)
     if product.rows > rows and wanted == 1:
         strands = 1
-    parts = min(wanted // (2 * strands), product.depth // max(MIN_PART, 8 * strands * run)) if may_split else 1
+    parts = 1
+    if may_split and wanted > 4 * strands:
+        parts = min(wanted // strands, product.depth // max(MIN_PART, 8 * strands * run))
 
     kernel = ProductKernel(region, product, ["product_dots"], (rows, columns, run), max(parts, 1))
     along_depth = runs_along_depth(region, product, product.right, product.columns)
@@ -79,7 +81,7 @@ def _on_cpu(region: Region, product: Product, may_split: bool) -> Partials | Non
         extents = {"batch": product.batches, "outer": outers, "term": product.depth}
         kernel.factor_slot(side, extents, lambda outer, term: [(outer, term)])
     kernel.result_slots(1)
-    kernel.define(STRANDS=CPU_STRANDS if product.depth >= 2 * CPU_STRANDS else 1, MAX_COLUMNS=CPU_COLUMNS)
+    kernel.define(STRANDS=CPU_STRANDS if product.depth >= CPU_STRANDS else 1, MAX_COLUMNS=CPU_COLUMNS)
     kernel.define(RIGHT_ALONG_DEPTH=int(runs_along_depth(region, product, product.right, product.columns)))
     share = groups_for(kernel.blocks, 4 * workers if workers > 1 else 1)
     kernel.sizes(block_columns=columns, share=share)

@@ -16,6 +16,7 @@ from farop_service.codegen.scalar import VALUE_TYPE, Reader, Scalar
 class Partials:
     """The sums of each part of a long depth, as `[parts, batches, rows, columns]`, which are still to be added up."""
 
+    product: Product
     parts: int
     scratch: Pointer
 
@@ -37,7 +38,7 @@ class ProductKernel(Kernel):
         self.partials = None
         if parts > 1:
             ctype, itemsize = VALUE_TYPE[product.sum_dtype], ITEMSIZE[product.sum_dtype]
-            self.partials = Partials(parts, region.scratch(ctype, itemsize, parts * product.results))
+            self.partials = Partials(product, parts, region.scratch(ctype, itemsize, parts * product.results))
         self.define(FLOATING=int(product.dtype in FLOATS), VALUE=VALUE_TYPE[product.dtype])
         self.define(LEFT_VALUE=VALUE_TYPE[product.left.dtype], RIGHT_VALUE=VALUE_TYPE[product.right.dtype])
         self.sizes(rows=product.rows, columns=product.columns, depth=product.depth, part_depth=part_depth)

@@ -68,6 +68,8 @@ def is_vector(piece: Sequence[Expr]) -> bool:
 
 def runs_along_depth(region: Region, product: Product, factor: Factor, outers: int) -> bool:
     if region.tuned:
+        if outers == 1:
+            return True
         for along_depth in (factor.along_depth, not factor.along_depth):
             if _neighbours(sample_piece(region, product, factor, outers, Walk(along_depth, 2))):
                 return along_depth
@@ -95,16 +97,19 @@ def scratch_fetch(scratch: Pointer, dtype: str, shape: Shape) -> Fetch:
 def repacked(region: Region, factor: Factor, axis: int) -> Factor:
     """Launches a copy of the factor's tensor in which `axis` is cut into aligned vectors, the last filled with zeros.
 
-    The vectors take the place of the axis, so the copy reads and writes in the tensor's own order.
+    Up to four vectors stay together, as a tile reads them. Otherwise the copy keeps to the tensor's own order.
     """
     lanes, extent, ctype = factor.vector, factor.shape[axis], STORED_TYPE[factor.dtype]
-    shape = (*factor.shape[:axis], groups_for(extent, lanes), *factor.shape[axis + 1 :])
+    count = groups_for(extent, lanes)
+    together = math.gcd(count, 4)
+    shape = (*factor.shape[:axis], count // together, *factor.shape[axis + 1 :], together)
     vectors = math.prod(shape)
     scratch = region.scratch(ctype, ITEMSIZE[factor.dtype], vectors * lanes)
 
     def gather(vector: Index) -> Reader[list[Scalar]]:
-        coords, elements = unravel(vector, shape), []
-        for along in (coords[axis] * lanes + lane for lane in range(lanes)):
+        *coords, place = unravel(vector, shape)
+        elements = []
+        for along in ((coords[axis] * together + place) * lanes + lane for lane in range(lanes)):
             source = (*coords[:axis], along, *coords[axis + 1 :])
             elements.append((yield from zero_outside(factor, source, along.within(extent))))
         return elements
@@ -115,10 +120,10 @@ def repacked(region: Region, factor: Factor, axis: int) -> Factor:
     kernel.buffers(packed=scratch)
     kernel.sizes(vectors=vectors)
     kernel.launch("product_repack", groups_for(vectors, group), group)
-    fetch_packed = scratch_fetch(scratch, factor.dtype, (*shape, lanes))
+    fetch_packed = scratch_fetch(scratch, factor.dtype, (*shape[:-1], together * lanes))
 
     def fetch(coords: Sequence[Index], gate: Gate) -> Reader[Scalar]:
-        vector, lane = divmod(coords[axis], lanes)
-        return fetch_packed((*coords[:axis], vector, *coords[axis + 1 :], lane), gate)
+        cut, within = divmod(coords[axis], together * lanes)
+        return fetch_packed((*coords[:axis], cut, *coords[axis + 1 :], within), gate)
 
     return replace(factor, fetch=fetch, along_depth=axis == factor.channel_axis, scattered=False)
