@@ -9,7 +9,7 @@ import numpy as np
 from farop.protocol import binary, dtypes, json_codec, tensors
 from farop.protocol.errors import Error
 from farop.protocol.tensors import Array
-from farop.transport.session import Answer, Session, read_json
+from farop.transport.session import Session, read_json
 from farop.transport.streams import SLICE, Download, Progress
 
 _ACCEPT = (b"accept", binary.CONTENT_TYPE.encode())
@@ -33,7 +33,7 @@ async def post(
     `once` is for a request that changes the server: however often it is sent, it is applied once.
     """
     buffers = [tensors.raw(array) for _, array in framed]
-    offsets = binary.place([len(buffer) for buffer in buffers])
+    offsets = binary.place(list(map(len, buffers)))
     for (wire, _), offset in zip(framed, offsets, strict=True):
         wire["offset"] = offset
     encoded = binary.encode_head(head)
@@ -50,16 +50,16 @@ async def get(session: Session, path: str, out: Mapping[str, Array]) -> Wire:
     return await session.request("GET", path, [_ACCEPT], (), lambda answer: _read(answer, out, progress))
 
 
-async def _read(answer: Answer, out: Mapping[str, Array], progress: Progress | None) -> Wire:
-    if _HEAD_LENGTH not in answer.headers:
-        return await read_json(answer, ["outputs", "id"])
-    body = answer.body
-    text = memoryview(bytearray(binary.head_length(answer.headers[_HEAD_LENGTH])))
+async def _read(body: Download, out: Mapping[str, Array], progress: Progress | None) -> Wire:
+    if _HEAD_LENGTH not in body.fields:
+        return await read_json(body, ["outputs", "id"])
+    text = memoryview(bytearray(binary.head_length(body.fields[_HEAD_LENGTH])))
     await body.read_into(text)
     head: Wire = json_codec.loads(text)
     named = head.get("outputs", {"y": head})
     framed = [(name, wire) for name, wire in named.items() if "offset" in wire and "region" not in wire]
-    framed.sort(key=lambda item: item[1]["offset"])
+    if len(framed) > 1:
+        framed.sort(key=lambda item: item[1]["offset"])
     position = 0
     for name, wire in framed:
         dtype, shape, array = dtypes.NUMPY[wire["dtype"]], tuple(wire["shape"]), out.get(name)

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from collections import deque
 from collections.abc import Iterable
 from itertools import islice
@@ -11,6 +12,7 @@ import httpx
 
 from farop.transport.waiting import Waiter
 
+_JUST_USED_SECONDS = 0.01  # Not worth a system call to check; and if it was closed, the request is retried.
 _SCRATCH = 2**15
 _PIECES_PER_SEND = 512  # Under IOV_MAX everywhere.
 
@@ -19,6 +21,7 @@ class Connection:
     def __init__(self, sock: socket.socket, waiter: Waiter) -> None:
         self.sock = sock
         self.waiter = waiter
+        self._sent_at = 0.0
         self.scratch = memoryview(bytearray(_SCRATCH))
         """For the first read of each answer, which takes a small one whole."""
 
@@ -52,6 +55,7 @@ class Connection:
             while unsent and sent >= len(unsent[0]):
                 sent -= len(unsent.popleft())
             if not unsent:
+                self._sent_at = time.monotonic()
                 return True
             unsent[0] = memoryview(unsent[0])[sent:]
             try:
@@ -76,6 +80,8 @@ class Connection:
 
     def is_open(self) -> bool:
         """For an idle connection, where anything to read means that the peer has closed it."""
+        if time.monotonic() - self._sent_at < _JUST_USED_SECONDS:
+            return True
         try:
             self.sock.recv(1, socket.MSG_PEEK)
         except OSError as error:

@@ -45,11 +45,12 @@ class DirectTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         return httpx.Response(status, headers=headers, stream=body)
 
     def _reuse(self) -> Connection | None:
-        with suppress(IndexError):
+        try:
             while not (connection := self._idle.pop()).is_open():
                 connection.close()
-            return connection
-        return None
+        except IndexError:
+            return None
+        return connection
 
     def close(self) -> None:
         with suppress(IndexError):
@@ -111,15 +112,15 @@ class SocketDownload(Download, httpx.SyncByteStream, httpx.AsyncByteStream):
     async def read_head(self) -> tuple[int, list[tuple[bytes, bytes]]]:
         received, status = b"", 100
         while status < 200:
+            self._parsed = _Parsed()  # Made before the wait, while this thread has nothing else to do.
+            self._parser = httptools.HttpResponseParser(self._parsed)
             while (end := received.find(b"\r\n\r\n")) < 0:
                 if len(received) > _MAX_HEAD:
                     raise httpx.RemoteProtocolError("the answer is not HTTP")
                 received += await self._receive(self._scratch)
-            self._parsed = _Parsed()
-            self._parser = httptools.HttpResponseParser(self._parsed)
             self._parse(received[: end + 4])
             received, status = received[end + 4 :], self._parser.get_status_code()
-        fields = dict(self._parsed.headers)
+        fields = self.fields = dict(self._parsed.headers)
         if b"close" in fields.get(b"connection", b"").lower() or self._parser.get_http_version() != "1.1":
             self._idle = None
         if self._parsed.complete:

@@ -4,7 +4,8 @@ import asyncio
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 import httpx
 
@@ -26,16 +27,9 @@ _MAX_DELAY = 10.0
 _FROM_A_CLUSTER = replicas.HEADER.encode()
 
 
-class Answer(NamedTuple):
-    status: int
-    headers: dict[bytes, bytes]
-    """With names in lower case."""
-    body: Download
-
-
-async def read_json(answer: Answer, fields: Sequence[str] = ()) -> dict[str, Any]:
+async def read_json(answer: Download, fields: Sequence[str] = ()) -> dict[str, Any]:
     """An object, which must have one of `fields` if any are given."""
-    text = await answer.body.read_rest()
+    text = await answer.read_rest()
     with suppress(Malformed):
         document = json_codec.loads(text)
         if isinstance(document, dict) and (not fields or document.keys() & fields):
@@ -52,6 +46,7 @@ class Session:
         self._has_answered = False
         self._is_cluster = False
         self._home: Home = {}
+        self._fields = lru_cache(maxsize=256)(partial(_all_fields, settings.headers))
         self._urls: dict[str, httpx.URL] = {}
         self._extensions = {"timeout": settings.timeout.as_dict()}
         self.reset()
@@ -87,7 +82,7 @@ class Session:
         path: str,
         headers: Headers,
         pieces: Sequence[Piece],
-        read: Callable[[Answer], Awaitable[T]],
+        read: Callable[[Download], Awaitable[T]],
         brief: bool = False,
     ) -> T:
         """Every request may be sent again: it changes nothing on the server, or it has an Idempotency-Key.
@@ -97,14 +92,12 @@ class Session:
         if self.closed:
             raise Error("this client is closed", "closed")
         upload = Upload(pieces, self.settings.progress)
-        headers = [*self.settings.headers, *headers]
-        if pieces:
-            headers.append((b"content-length", b"%d" % upload.length))
+        fields = self._fields(tuple(headers), upload.length)
         url = self._urls.get(path) or self._url(path)
         attempt = 0
         retries, extensions = (1, _BRIEF) if brief else (self.settings.retries, self._extensions)
         while True:
-            request = httpx.Request(method, url, headers=headers, stream=upload, extensions=extensions)
+            request = httpx.Request(method, url, headers=fields, stream=upload, extensions=extensions)
             try:
                 if self.blocking:
                     return await self._attempt(request, read)
@@ -126,24 +119,22 @@ class Session:
             self._urls[path] = url
         return url
 
-    async def _attempt(self, request: httpx.Request, read: Callable[[Answer], Awaitable[T]]) -> T:
+    async def _attempt(self, request: httpx.Request, read: Callable[[Download], Awaitable[T]]) -> T:
         try:
             if self.blocking:
                 response = self._transport.handle_request(request)
             else:
                 response = await self._transport.handle_async_request(request)
             self._has_answered = True
-            headers = {name.lower(): value for name, value in response.headers.raw}
-            if _FROM_A_CLUSTER in headers and not self._is_cluster:
-                self._follow_replicas()
             body = response.stream
-            if not isinstance(body, Download) or b"content-encoding" in headers:
+            if not isinstance(body, Download) or b"content-encoding" in body.fields:
                 body = IteratedDownload(response) if self.blocking else AsyncIteratedDownload(response)
+            if _FROM_A_CLUSTER in body.fields and not self._is_cluster:
+                self._follow_replicas()
             try:
-                answer = Answer(response.status_code, headers, body)
-                if answer.status >= 300:
-                    raise _refusal(answer, await body.read_rest())
-                return await read(answer)
+                if response.status_code >= 300:
+                    raise _refusal(response.status_code, body.fields, await body.read_rest())
+                return await read(body)
             finally:
                 await body.release()
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
@@ -156,21 +147,25 @@ class Session:
             raise ConnectionFailed(f"the connection to {self.settings.url} broke: {error}") from error
 
 
+def _all_fields(common: Headers, own: Headers, length: int) -> httpx.Headers:
+    return httpx.Headers([*common, *own, *([(b"content-length", b"%d" % length)] if length else [])])
+
+
 def _delay(attempt: int, retry_after: float | None) -> float:
     """None at first, as a connection that was closed while idle needs only another. Jitter spreads callers out."""
     back_off = _FIRST_DELAY * 2.0 ** min(attempt - 1, 16) if attempt else 0
     return min(max(back_off, retry_after or 0), _MAX_DELAY) * random.SystemRandom().uniform(1, 1.25)
 
 
-def _refusal(answer: Answer, text: bytes) -> Error:
-    wait = answer.headers.get(b"retry-after", b"")
+def _refusal(status: int, fields: dict[bytes, bytes], text: bytes) -> Error:
+    wait = fields.get(b"retry-after", b"")
     retry_after = float(wait) if wait.isdigit() else None
     try:
         body = json_codec.loads(text)
         message, code, details = str(body["error"]), body["code"], body.get("details") or ()
     except (Malformed, KeyError, TypeError):
         # Not farop's own words, so a proxy's. Its 5xx means that the server behind it died or is starting.
-        kind = Unavailable if answer.status in (429, 500, 502, 504) else BY_STATUS.get(answer.status, Error)
-        said = answer.headers.get(b"location") or b" ".join(text[:400].split())
-        return kind(f"HTTP {answer.status}: {said.decode(errors='replace')}", "http_error", retry_after=retry_after)
-    return BY_STATUS.get(answer.status, Error)(message, code, details, retry_after)
+        kind = Unavailable if status in (429, 500, 502, 504) else BY_STATUS.get(status, Error)
+        said = fields.get(b"location") or b" ".join(text[:400].split())
+        return kind(f"HTTP {status}: {said.decode(errors='replace')}", "http_error", retry_after=retry_after)
+    return BY_STATUS.get(status, Error)(message, code, details, retry_after)

@@ -44,6 +44,9 @@ class Download:
     pending = memoryview(b"")
     """Received, and not yet read."""
 
+    fields: dict[bytes, bytes]
+    """The answer's headers, with names in lower case."""
+
     async def more(self) -> Piece | None:
         """The next part of the body, or None at its end."""
         raise NotImplementedError
@@ -77,6 +80,7 @@ class IteratedDownload(Download):
 
     def __init__(self, response: httpx.Response) -> None:
         self._response = response
+        self.fields = {name.lower(): value for name, value in response.headers.raw}
         self._parts = response.iter_bytes()
 
     async def more(self) -> Piece | None:
@@ -89,6 +93,7 @@ class IteratedDownload(Download):
 class AsyncIteratedDownload(Download):
     def __init__(self, response: httpx.Response) -> None:
         self._response = response
+        self.fields = {name.lower(): value for name, value in response.headers.raw}
         self._parts = response.aiter_bytes()
 
     async def more(self) -> Piece | None:
