@@ -6,6 +6,14 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
+// Oclgrind cannot run what inlining makes of restrict, and reports a vector stored as it is put together as unset.
+#ifdef __SPIR__
+#define restrict
+#define WHOLE(vector) max(vector, vector)
+#else
+#define WHOLE(vector) (vector)
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("unroll")
 #define GROUP_OF(size) __attribute__((reqd_work_group_size(size, 1, 1)))

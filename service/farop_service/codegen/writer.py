@@ -110,7 +110,8 @@ class Writer:
                     place = self._place(pointer, address.base, start)
                     if width > 1:
                         place = f"(global {_carrier(width * pointer.itemsize)} *){place}"
-                    self._lines.append(f"*{place} = {_combine(values, pointer) if width > 1 else values[0]};")
+                    value = f"WHOLE({_combine(values, pointer)})" if width > 1 else values[0]
+                    self._lines.append(f"*{place} = {value};")
                     break
 
 
