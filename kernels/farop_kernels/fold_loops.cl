@@ -1,8 +1,13 @@
 // Folds on a CPU. A work-item keeps independent states side by side, and the compiler vectorises the loop over them.
 // Loops are whole multiples of WIDTH where they can be, since a scalar remainder costs more than all the rest.
 
+#ifdef __SPIR__
+// Oclgrind takes the unused lanes of a vectorised loop for unset values.
+#define VECTORISED
+#else
 // Left to choose, the compiler would fit the widest type to a register, and so take floats four at a time.
 #define VECTORISED _Pragma("clang loop vectorize_width(WIDTH) interleave(disable) unroll(disable)")
+#endif
 
 #if ALONG
 // The states are interleaved shares of one output, whose elements lie in lines of at least WIDTH neighbours.
@@ -94,8 +99,9 @@ kernel void fold_across(PARAMS)
 {
     const idx task = get_global_id(0), part = get_global_id(1), stop = min((task + 1) * stretch, outputs);
     const idx begin = part * share, end = min(begin + share, length);
-    for (idx output = task * stretch, count; output < stop; output += count) {
-        const idx plane = output / columns, column = output % columns;
+    for (idx output = task * stretch, plane = output / columns, count; output < stop; output += count) {
+        plane += output == (plane + 1) * columns;
+        const idx column = output - plane * columns;
         count = min(min(stop - output, columns - column), (idx)BLOCK);
 #if STAGED
         T tile[STAGED][BLOCK];

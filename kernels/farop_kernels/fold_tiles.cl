@@ -31,7 +31,7 @@ kernel GROUP_OF(GROUP) void fold_tiles(PARAMS)
     if (vectors) {
         T values[LOADS][LANES];
         UNROLLED for (int i = 0; i < LOADS; i++) load(ARGS, origin + min(item + i * GROUP, vectors - 1), values[i]);
-        UNROLLED for (int i = 0; i < LOADS; i++) vectors_of_tile[item + i * GROUP] = packed(values[i]);
+        UNROLLED for (int i = 0; i < LOADS; i++) vectors_of_tile[item + i * GROUP] = WHOLE(packed(values[i]));
     }
     if (rows * span % LANES) {
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -11,9 +11,13 @@ LAST_AXIS = {name: way for name, way in WAYS.items() if way.axis == len(way.shap
 
 @pytest.mark.oclgrind
 @each_way
+def test_softmax(way, monkeypatch):
+    way.check(monkeypatch, "softmax", {"x": sample("float32", *way.shape)})
+
+
+@each_way
 def test_softmax_with_masked_and_broken_elements(way, monkeypatch):
     x = sample("float32", *way.shape)
-    way.check(monkeypatch, "softmax", {"x": x})
     way.check(monkeypatch, "softmax", {"x": np.where(x > 4, x + 1000, -np.inf)})
     for broken in np.nan, np.inf:
         x.ravel()[-1] = broken
