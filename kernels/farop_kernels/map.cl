@@ -27,7 +27,13 @@ kernel GROUP_OF(GROUP) void map(PARAMS)
 {
     const idx block = get_group_id(0), item = get_local_id(0);
     if (block < whole_blocks) {
+#ifdef INTERLEAVED
+        // Distant parts of the output share cache lines of the input, so their blocks take turns.
+        const idx turn = DIVIDE(block, ways);
+        many(ARGS, turn < apart ? (block - turn * ways) * apart + turn : block, item);
+#else
         many(ARGS, block, item);
+#endif
     } else {
         const idx element = whole_blocks * (GROUP * STRIP) + (block - whole_blocks) * GROUP + item;
         if (element < elements)

@@ -14,6 +14,8 @@ CASES = [
     ("transpose", "float16", (3, 21, 401), {"axes": [0, 2, 1]}),
     ("transpose", "float32", (2, 533, 3), {"axes": [0, 2, 1]}),
     ("transpose", "uint8", (352, 160), {}),
+    ("transpose", "float32", (12, 100), {}),
+    ("transpose", "float16", (1031, 24), {}),
     ("batch_to_space", "uint8", (9, 2, 11, 31), {"block": [3, 3], "crops": [[1, 0], [2, 2]]}),
     ("transpose", "int8", (2,) * 12, {}),
     ("slice", "float16", (9, 40, 64), {"starts": [1, 8], "ends": [-1, None], "axes": [0, 2], "steps": [3, 2]}),
@@ -36,6 +38,11 @@ CASES = [
 def test_matches_numpy(kernels, op, dtype, shape, params):
     # One compute unit makes these small tensors worth the largest tiles.
     kernels.with_target(compute_units=1).check(op, {"x": sample(dtype, *shape)}, **params)
+
+
+def test_distant_blocks_that_take_turns_still_cover_the_output(monkeypatch):
+    monkeypatch.setattr("farop_service.codegen.map.FAR", 1)
+    Runner("twin").check("space_to_batch", {"x": sample("float32", 3, 2, 46, 54)}, block=2)
 
 
 def test_moving_keeps_every_bit(kernels):

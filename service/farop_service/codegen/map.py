@@ -1,7 +1,7 @@
 """Lowers a region without an anchor, choosing how a GPU's work-items cover the output. No choice changes a result.
 
-Where sizes do not divide, positions are clamped or tiles step back, and a few elements are stored twice. That costs
-less than a branch between the loads.
+Stores that fill only part of a memory sector cost far more than scattered loads, so the output is written in aligned
+vectors wherever it can be, whatever its rows are.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,27 +16,13 @@ from farop_service.codegen.region import Region
 from farop_service.codegen.writer import VECTOR_BYTES
 
 GROUP = 256
-BYTES_IN_FLIGHT = 16
-"""Of loads, for each work-item."""
-MAX_LANES = 16
-MIN_ROW = 32
-OPERATIONS_PER_BYTE = 2.0
-"""Beyond this many expressions for each byte moved, arithmetic on indices holds memory up."""
+SECTOR_BYTES = 32
+FAR = 1 << 20
+"""Elements that lie this far apart in the output are not in the cache together."""
 MIN_PLANE = 1024
 """A transposition of smaller planes stays within the cache by itself."""
 MAX_BAND = 4
 TILE_SIDE = 64
-
-
-class Shares(NamedTuple):
-    """A way to share the output out: for each work-item, the flat positions that it does."""
-
-    items: int
-    positions: Callable[[Index], Sequence[Index]]
-
-    def operations(self, region: Region) -> float:
-        """Expressions for each element."""
-        return len(Probe(region, [self.items], self.positions).exprs) * self.items / region.result.size
 
 
 class Traffic(NamedTuple):
@@ -44,15 +30,14 @@ class Traffic(NamedTuple):
     """Elements in a vector of the widest type."""
     elements: int
     """Elements that a work-item needs to keep memory busy."""
-    bytes_per_element: int
 
     @classmethod
     def of(cls, probe: Probe, size: int) -> "Traffic":
         large = {load.pointer.buffer: load.pointer.itemsize for load in probe.loads if load.pointer.length * 4 > size}
         loaded, stored = list(large.values()), [store.pointer.itemsize for store in probe.stores]
-        lanes = max(VECTOR_BYTES // max(*loaded, *stored, 1), 1)
-        wanted = min(BYTES_IN_FLIGHT // sum(loaded or stored), MAX_LANES)
-        return cls(lanes, max(wanted // lanes, 1) * lanes, sum(loaded + stored))
+        lanes = VECTOR_BYTES // max(*loaded, *stored, 1)
+        # One vector's worth of loads in flight; or with little to load, two of stores to spread the set-up over.
+        return cls(lanes, max(VECTOR_BYTES // sum(loaded) // lanes, 1) * lanes if loaded else 2 * lanes)
 
     def lanes_within(self, extent: int) -> int:
         return min(self.lanes, extent & -extent)
@@ -63,32 +48,31 @@ def lower_map(region: Region) -> None:
     if not region.target.gpu:
         return lower_stretches(region)
     if not region.tuned:
-        return _launch_shares(region, Shares(size, lambda item: [item]))
+        return _launch_items(region, size, lambda item: [item])
     probe = Probe.flat(region)
-    traffic = Traffic.of(probe, size)
-    crossing = probe.crossing()
+    traffic, crossing = Traffic.of(probe, size), probe.crossing()
     if crossing and crossing.across.extent * crossing.down.extent >= MIN_PLANE:
         if crossing.down.extent > MAX_BAND:
             return _launch_tiles(region, probe, traffic, crossing)
-        return _launch_shares(region, _bands(size, traffic, crossing))
-    if rows := _rows_if_cheaper(region, probe, traffic):
-        return _launch_shares(region, rows)
-    return _launch_strips(region, traffic)
+        if crossing.across.extent % traffic.lanes == 0:
+            return _launch_bands(region, traffic.lanes, crossing)
+    return _launch_strips(region, traffic, probe.crossing(beyond=1))
 
 
 def _group_size(region: Region) -> int:
     return min(GROUP, 1 << region.target.max_group_size.bit_length() - 1)
 
 
-def _launch_shares(region: Region, shares: Shares) -> None:
+def _launch_items(region: Region, items: int, positions: Callable[[Index], Sequence[Index]]) -> None:
+    """Each work-item does the flat positions that it is given."""
     shape, group = region.result.shape, _group_size(region)
     kernel = Kernel(region, "map", GROUP=group, STRIP=0)
-    kernel.map_slot("many", {"item": shares.items}, lambda item: [Position(shape, at) for at in shares.positions(item)])
-    kernel.sizes(items=shares.items)
-    kernel.launch("map", groups_for(shares.items, group), group)
+    kernel.map_slot("many", {"item": items}, lambda item: [Position(shape, at) for at in positions(item)])
+    kernel.sizes(items=items)
+    kernel.launch("map", groups_for(items, group), group)
 
 
-def _launch_strips(region: Region, traffic: Traffic) -> None:
+def _launch_strips(region: Region, traffic: Traffic, crossing: Crossing | None) -> None:
     """Aligned vectors of the flat output, whatever its shape."""
     shape, size, group = region.result.shape, region.result.size, _group_size(region)
     lanes, block = traffic.lanes, group * traffic.elements
@@ -102,50 +86,23 @@ def _launch_strips(region: Region, traffic: Traffic) -> None:
     kernel.map_slot("many", {"block": whole, "item": group}, strip)
     kernel.map_slot("one", {"element": size}, lambda element: [Position(shape, element)])
     kernel.sizes(whole_blocks=whole, elements=size)
+    if crossing and crossing.down.unit >= FAR:
+        ways = size // crossing.down.unit
+        kernel.define(INTERLEAVED=1)
+        kernel.divisors(ways=ways)
+        kernel.sizes(apart=whole // ways)
     kernel.launch("map", whole + groups_for(left, group), group)
 
 
-def _spread(length: int, lanes: int, elements: int) -> tuple[int, Callable[[Index], list[Index]]]:
-    """How many work-items share a row, and the columns of each: vectors that lie a whole team apart."""
-    vectors, each = length // lanes, max(elements // lanes, 1)
-    team = groups_for(vectors, each)
-
-    def columns(member: Index) -> list[Index]:
-        starts = ((member + turn * team).clamp(0, vectors - 1) * lanes for turn in range(each))
-        return [start + lane for start in starts for lane in range(lanes)]
-
-    return team, columns
-
-
-def _rows_if_cheaper(region: Region, probe: Probe, traffic: Traffic) -> Shares | None:
-    """Vectors that straddle rows work out each lane's place anew. Staying in a row shares that, but narrows stores."""
-    size = region.result.size
-    length = next((period for period in probe.periods() if period >= MIN_ROW and size % period == 0), 0)
-    if length % traffic.lanes == 0:
-        return None
-    team, columns = _spread(length, traffic.lanes_within(length), min(traffic.elements, length // 8))
-
-    def positions(item: Index) -> list[Index]:
-        row, member = divmod(item, team)
-        return [row * length + column for column in columns(member)]
-
-    rows = Shares(size // length * team, positions)
-    vectors = Shares(size // traffic.lanes, lambda item: [item * traffic.lanes + lane for lane in range(traffic.lanes)])
-    straddling = vectors.operations(region)
-    too_slow = straddling > OPERATIONS_PER_BYTE * traffic.bytes_per_element
-    return rows if too_slow and rows.operations(region) < 0.75 * straddling else None
-
-
-def _bands(size: int, traffic: Traffic, crossing: Crossing) -> Shares:
-    """For a transposition of a few interleaved channels: each work-item takes all of them."""
+def _launch_bands(region: Region, lanes: int, crossing: Crossing) -> None:
+    """For a transposition of a few interleaved channels: each work-item takes a vector of every one."""
     across, down = crossing
-    team, columns = _spread(across.extent, traffic.lanes_within(across.extent), min(traffic.elements, 8))
 
     def positions(item: Index) -> list[Index]:
-        plane, member = divmod(item, team)
-        return [crossing.flat(plane, row, column) for row in range(down.extent) for column in columns(member)]
+        plane, column = divmod(item * lanes, across.extent)
+        return [crossing.flat(plane, row, column + lane) for row in range(down.extent) for lane in range(lanes)]
 
-    return Shares(size // (across.extent * down.extent) * team, positions)
+    _launch_items(region, region.result.size // (down.extent * lanes), positions)
 
 
 def _tile_side(extent: int) -> int:
@@ -155,40 +112,50 @@ def _tile_side(extent: int) -> int:
     return TILE_SIDE // 2 if -extent % TILE_SIDE - -extent % (TILE_SIDE // 2) > extent // 8 else TILE_SIDE
 
 
+def _tile_shape(region: Region, rows: int, columns: int, itemsize: int) -> tuple[int, int]:
+    # Work-items do 16 elements each, or fewer where that would leave the device idle or local memory short.
+    group = _group_size(region)
+    plenty = min(region.result.size // (region.target.compute_units * 1024), rows * columns // group)
+    area = group * min(16, 64 // itemsize, max(power_of_two_from(plenty), 4))
+    tall = _tile_side(rows) if rows < columns else area // _tile_side(columns)
+    if columns * itemsize % SECTOR_BYTES and columns >= 16 * TILE_SIDE:
+        # Each row of a tile then ends in part of a sector at both sides, so wider is better.
+        tall = min(tall, 16 if itemsize == 2 else 32)
+    return tall, area // tall
+
+
 def _launch_tiles(region: Region, probe: Probe, traffic: Traffic, crossing: Crossing) -> None:
+    """At the edges a tile steps back, or repeats its last vector. Storing a few elements twice costs less than a
+    branch between the loads."""
     shape, size, group = region.result.shape, region.result.size, _group_size(region)
     output, rows, columns = probe.stores[0].pointer, crossing.down.extent, crossing.across.extent
-    # Work-items do 16 elements each, or fewer where that would leave the device idle or local memory short.
-    plenty = min(size // (region.target.compute_units * 1024), rows * columns // group)
-    share = min(16, 64 // output.itemsize, max(power_of_two_from(plenty), 4))
-    if rows < columns:
-        tall = _tile_side(rows)
-        wide = group * share // tall
-    else:
-        wide = _tile_side(columns)
-        tall = group * share // wide
+    tall, wide = _tile_shape(region, rows, columns, output.itemsize)
+    share = tall * wide // group
     load_lanes = min(traffic.lanes_within(rows), share, tall)
     store_lanes = min(columns & -columns, VECTOR_BYTES // output.itemsize, share, wide)
     tiles = size // (rows * columns), groups_for(rows, tall), groups_for(columns, wide)
 
     def inside(tile: Index, offset: Index, side: int, extent: int, lanes: int) -> Index:
-        """In units of `lanes`, which keeps vectors visibly aligned."""
-        side, extent = side // lanes, extent // lanes
-        return (
-            offset.clamp(0, extent - 1) if extent < side else (tile * side).clamp(0, extent - side) + offset
-        ) * lanes
+        """In units of `lanes`, which keeps vectors whole and visibly aligned."""
+        if extent >= side:
+            return (tile * (side // lanes)).clamp(0, (extent - side) // lanes) * lanes + offset
+        vector, lane = divmod(offset, lanes)
+        return vector.clamp(0, extent // lanes - 1) * lanes + lane
+
+    def element(tile: Index, row: Index, column: Index) -> Position:
+        plane, band, run = unravel(tile, tiles)
+        row, column = inside(band, row, tall, rows, load_lanes), inside(run, column, wide, columns, store_lanes)
+        return Position(shape, crossing.flat(plane, row, column))
+
+    def places(item: Index, lanes: int) -> list[Index]:
+        """As PLACE in the skeleton."""
+        return [(item + value // lanes * group) * lanes + value % lanes for value in range(share)]
 
     def computed(tile: Index, item: Index) -> list[Position]:
-        plane, band, run = unravel(tile, tiles)
-        places = (divmod(item + turn * group, tall // load_lanes) for turn in range(share // load_lanes))
-        starts = [(inside(band, r, tall, rows, load_lanes), inside(run, c, wide, columns, 1)) for c, r in places]
-        return [Position(shape, crossing.flat(plane, r + lane, c)) for r, c in starts for lane in range(load_lanes)]
+        return [element(tile, place % tall, place // tall) for place in places(item, load_lanes)]
 
     def delivered(tile: Index, item: Index) -> list[Position]:
-        plane, band, run = unravel(tile, tiles)
-        places = (divmod(item + turn * group, wide // store_lanes) for turn in range(share // store_lanes))
-        starts = [(inside(band, r, tall, rows, 1), inside(run, c, wide, columns, store_lanes)) for r, c in places]
-        return [Position(shape, crossing.flat(plane, r, c + lane)) for r, c in starts for lane in range(store_lanes)]
+        return [element(tile, place // wide, place % wide) for place in places(item, store_lanes)]
 
     count = tiles[0] * tiles[1] * tiles[2]
     kernel = Kernel(region, "transpose", GROUP=group, TALL=tall, WIDE=wide, ELEMENT=output.ctype)

@@ -81,11 +81,11 @@ class Probe:
             for unit, following in pairwise(units)
         ]
 
-    def crossing(self) -> Crossing | None:
+    def crossing(self, beyond: int = 2) -> Crossing | None:
         """For a flat probe of one output: how a large input lies across it, if one does."""
         for load in self.loads if len(self.stores) == 1 else ():
             axes = self.axes(load)
-            if axes and load.pointer.length * 4 > self._size and abs(axes[0].stride) > 2 and axes[0].extent > 4:
+            if axes and load.pointer.length * 4 > self._size and abs(axes[0].stride) > beyond and axes[0].extent > 4:
                 for axis in axes[1:]:
                     if axis.stride == 1:
                         return Crossing(axes[0], axis)

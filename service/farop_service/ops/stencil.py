@@ -102,8 +102,8 @@ class Stencil:
         lanes = min(width & -width, 16 // itemsize, 8 if small else 4)
         tallest = 16 if down.stride == across.stride == down.dilation == 1 else max(8 // itemsize, 1)
         tall = min(tallest, power_of_two_from(max(budget // lanes, 1) + 1) // 2)
-        # A short image is cut evenly, so that its last tile does not repeat most of another.
-        return Image(1, 1, groups_for(height, groups_for(height, tall)) if height < 4 * tall else tall, lanes)
+        # Cut evenly, so that the last tile does not repeat most of another.
+        return Image(1, 1, groups_for(height, groups_for(height, tall)), lanes)
 
     def _each(self, positions: list[Position], reader: Callable[[Position], Reader[Expr]]) -> Reader[list[Scalar]]:
         results = []

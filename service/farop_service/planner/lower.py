@@ -126,7 +126,8 @@ class FusedRegion:
         return record
 
     def add(self, launch: Launch) -> None:
-        self._program.launches.append(replace(launch, nodes=self._names))
+        if all(launch.global_size):
+            self._program.launches.append(replace(launch, nodes=self._names))
 
     def _element(self, value: Computed, position: Position, gate: Gate = ()) -> Reader[Scalar]:
         record = self._records[value]
