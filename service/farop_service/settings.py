@@ -4,7 +4,17 @@ import ipaddress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ByteSize, DirectoryPath, Field, FilePath, PositiveInt, SecretStr, field_validator
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    DirectoryPath,
+    Field,
+    FilePath,
+    PositiveInt,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import NoDecode
 
 from farop.protocol.errors import TooLarge
@@ -14,11 +24,9 @@ from farop_service.runtime import RuntimeOptions
 
 def _split_at_commas(given: Any) -> Any:
     texts = [given] if isinstance(given, str) else given
-    return [part.strip() for text in texts for part in text.split(",")] if all(map(_is_text, texts)) else given
-
-
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str)
+    if not all(isinstance(text, str) for text in texts):
+        return given
+    return [part.strip() for text in texts for part in text.split(",")]
 
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -91,6 +99,20 @@ class Settings(RuntimeOptions):
             if not (token and token.isascii() and token.isprintable() and " " not in token):
                 raise ValueError("a token is one or more ASCII characters, with no spaces")
         return list(dict.fromkeys(tokens))
+
+    @field_validator("ssl_certfile")
+    @classmethod
+    def _not_on_a_unix_socket(cls, certfile: Path | None, given: ValidationInfo) -> Path | None:
+        if certfile and given.data.get("uds"):
+            raise ValueError("cannot be combined with --uds")
+        return certfile
+
+    @field_validator("ssl_keyfile")
+    @classmethod
+    def _has_a_certificate(cls, keyfile: Path | None, given: ValidationInfo) -> Path | None:
+        if keyfile and not given.data.get("ssl_certfile"):
+            raise ValueError("needs --ssl-certfile")
+        return keyfile
 
     @property
     def on_tcp(self) -> bool:

@@ -90,7 +90,7 @@ def test_a_device_lost_for_good_ends_the_process(start_server, faults):
 
 
 def test_a_hung_kernel_fails_liveness_and_holds_up_no_small_request(staged, faults):
-    x = ramp(9 << 20)
+    x = ramp(36 << 20)
     with Peer(staged) as peer:
         with faults.hanging() as hung:
             peer.send(message(x))

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -144,3 +146,34 @@ def test_caches_are_bounded(small):
     for size, dtype in enumerate(["int32", "float32", "int64", "int32", "float32"], 1):
         assert wire.data(small.http.post(NEGATE, json={"inputs": {"x": tensor([1] * size, dtype)}})) == [-1] * size
     assert [small.metric("farop_cache_entries", cache=cache) for cache in ("plan", "program")] == [4, 2]
+
+
+def test_callers_with_one_new_kernel_share_its_build_and_get_their_own_answers(small):
+    def call(length):
+        x = np.arange(length, dtype=np.int8)
+        with small.client(retries=50) as client:
+            return np.array_equal(client.negative(x), -x)
+
+    compiles = small.metric("farop_compiles_total")
+    with ThreadPoolExecutor(16) as pool:
+        assert all(pool.map(call, range(100, 116)))
+    assert small.metric("farop_compiles_total") == compiles + 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chunked", [False, True])
+def test_host_memory_follows_the_tensors(start_server, on_gpu, chunked):
+    fresh = start_server()
+
+    def peak():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{fresh.process.pid}/status").read_text())[1]) * 1024
+
+    def negate(x):
+        request = framed({"inputs": {"x": spec(x)}}, x.tobytes())
+        request |= {"content": iter([request["content"]])} if chunked else {}
+        assert np.array_equal(wire.outputs(fresh.http.post(NEGATE, **request))["y"], -x)
+
+    negate(ramp(4 * MIB))
+    before = peak()
+    negate(ramp(64 * MIB))
+    assert peak() - before < (32 if on_gpu else 160) * MIB

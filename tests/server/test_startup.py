@@ -30,7 +30,14 @@ def test_the_first_lines_say_where_and_on_what(server):
 
 
 @pytest.mark.parametrize(
-    "flag, value", [("--max-body", "lots"), ("--port", "70000"), ("--token", "my secret"), ("--token", "")]
+    "flag, value",
+    [
+        ("--max-body", "lots"),
+        ("--port", "70000"),
+        ("--token", "my secret"),
+        ("--token", ""),
+        ("--ssl-keyfile", __file__),
+    ],
 )
 def test_a_bad_flag_is_named_without_its_value(capsys, flag, value):
     with pytest.raises(SystemExit):

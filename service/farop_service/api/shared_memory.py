@@ -29,11 +29,6 @@ class RegionListener:
         listener.setblocking(False)
         self._watch(listener, self._accept)
 
-    def close(self) -> None:
-        self._loop.remove_reader(self._listener.fileno())
-        for peer in list(self._peers):
-            self._drop(peer)
-
     def _watch(self, sock: socket.socket, on_readable: Callable[[socket.socket], None]) -> None:
         self._loop.add_reader(sock.fileno(), on_readable, sock)
 

@@ -31,7 +31,7 @@ class Engine:
     def __init__(self, settings: Settings, owner: str = "") -> None:
         """Opens the device, or raises NoDevice. Tensor ids start with `owner` and a dot, if there is an owner."""
         self.settings = settings
-        self.runtime = Runtime(settings)
+        self.runtime = Runtime(settings, serving=True)
         self.state: Literal["ready", "recovering", "dead"] = "ready"
         self.on_death: Callable[[], None] = lambda: None
         """Called when the device is lost and cannot be opened again."""
@@ -170,7 +170,7 @@ class Engine:
         self.residents.remove_all("the device was lost")
         self.runtime.release_idle_memory(0)
         try:
-            self.runtime = await asyncio.to_thread(Runtime, self.settings)
+            self.runtime = await asyncio.to_thread(Runtime, self.settings, serving=True)
         except NoDevice as error:
             log.critical("The device cannot be opened again: %s", error)
             self.state = "dead"

@@ -12,6 +12,7 @@ import pyopencl as cl
 from farop_service.plan import Target
 from farop_service.runtime import pocl
 from farop_service.runtime.errors import NoDevice
+from farop_service.runtime.folders import give_cache_folder
 from farop_service.runtime.options import RuntimeOptions
 
 log = logging.getLogger("farop")
@@ -56,6 +57,7 @@ def _offer_nvidia_driver() -> bool:
         ctypes.CDLL(_NVIDIA_LIBRARY)
     except OSError:
         return os.path.exists("/dev/nvidiactl")
+    give_cache_folder("CUDA_CACHE_PATH", os.path.expanduser("~/.nv/ComputeCache"))
     os.environ.setdefault("OCL_ICD_FILENAMES", _NVIDIA_LIBRARY)
     return True
 
@@ -75,11 +77,15 @@ def is_gpu(device: cl.Device) -> bool:
     return not device.type & cl.device_type.CPU
 
 
+def is_nvidia(device: cl.Device) -> bool:
+    return "cl_nv_device_attribute_query" in device.extensions
+
+
 def target_for(device: cl.Device, options: RuntimeOptions) -> Target:
     kernels = options.kernels
     gpu_style = is_gpu(device) if kernels == "auto" else kernels != "cpu"
     ptx = 0
-    if gpu_style and kernels != "portable" and "cl_nv_device_attribute_query" in device.extensions:
+    if gpu_style and kernels != "portable" and is_nvidia(device):
         ptx = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
     return Target(
         gpu=gpu_style,

@@ -1,6 +1,5 @@
 """What PoCL, the CPU driver, needs before it can run a kernel. Left alone, it hides its device or aborts."""
 
-import atexit
 import contextlib
 import ctypes
 import glob
@@ -16,6 +15,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from farop_service.runtime.errors import NoDevice
+from farop_service.runtime.folders import give_cache_folder, holds_libraries
 
 PLATFORM = "Portable Computing Language"
 
@@ -31,30 +31,13 @@ _LINK_TRIAL = "from farop_service.runtime import pocl; pocl.link_a_kernel()"
 
 
 def choose_cache_folder() -> None:
-    """Points PoCL at a folder where it can write libraries and load them. Must come before it is first asked."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = os.environ.get("POCL_CACHE_DIR") or os.path.join(home, "farop", "pocl")
-    if not _holds_libraries(folder):
-        try:
-            folder = tempfile.mkdtemp(prefix="farop-pocl-")
-        except OSError:
-            return  # A GPU needs no such folder; if there is none, the search for a device says what is missing.
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    os.environ["POCL_CACHE_DIR"] = folder
-
-
-def _holds_libraries(folder: str) -> bool:
-    try:
-        os.makedirs(folder, mode=0o700, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder):
-            return not os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0)
-    except OSError:
-        return False
+    give_cache_folder("POCL_CACHE_DIR", os.path.join(home, "farop", "pocl"))
 
 
 def mend(device: cl.Device) -> None:
     folder = os.environ.get("POCL_CACHE_DIR", "")
-    if not _holds_libraries(folder):
+    if not holds_libraries(folder):
         raise NoDevice("PoCL needs a writable folder that is not mounted noexec: name one in POCL_CACHE_DIR")
     _name_the_cpu(device)
     _tidy_cache(folder)

@@ -25,7 +25,12 @@ class Kernel(NamedTuple):
 
 
 class Programs:
-    def __init__(self, context: cl.Context, options: list[str], capacity: int, on_threads: bool) -> None:
+    def __init__(
+        self, context: cl.Context, options: list[str], capacity: int, on_threads: bool, rehearse: bool
+    ) -> None:
+        """NVIDIA's driver locks a context for 20 ms or more as it assembles a program. With `rehearse`, a program is
+        built in a spare context first, so that the build which counts finds it in the driver's cache."""
+        self._spare_context = cl.Context(context.devices) if rehearse else None
         self._context = context
         self._options = options
         self.cache: Lru[tuple[str, str], Kernel] = Lru(capacity)
@@ -78,6 +83,8 @@ class Programs:
         return kernel
 
     def compile(self, launch: Launch) -> Kernel:
+        if self._spare_context is not None:
+            cl.Program(self._spare_context, launch.source).build(self._options)
         handle = cl.Kernel(cl.Program(self._context, launch.source).build(self._options), launch.entry)
         # Declared, a scalar is set in 0.1 us; left for pyopencl to recognise, it takes 6.
         scalars = [np.dtype((np.void, len(scalar))) for scalar in launch.scalars]

@@ -22,10 +22,9 @@ from farop_service.runtime.programs import Kernel, Programs
 from farop_service.runtime.submission import Submission
 from farop_service.runtime.transfers import Contents, Transfers, reader_of
 
-# What may share the quick lane: on any device, a few milliseconds at the very most.
+# What may share the quick lane: microseconds on a GPU, and some milliseconds on a CPU.
 _QUICK_LAUNCHES = 32
-_QUICK_BYTES = 8 << 20
-_QUICK_WORK = 1 << 25
+_QUICK_WORK = 1 << 23
 _STATUS_BYTES = 1024
 
 _SELF_TEST = Launch(
@@ -49,8 +48,8 @@ class Launched(NamedTuple):
 
 
 class Runtime:
-    def __init__(self, options: RuntimeOptions) -> None:
-        """Opens the device and runs a kernel on it, or raises NoDevice."""
+    def __init__(self, options: RuntimeOptions, serving: bool = False) -> None:
+        """Opens the device and runs a kernel on it, or raises NoDevice. If `serving`, compiles must stall no one."""
         device = devices.choose(options.device)
         self.info = devices.describe(device)
         self.target = devices.target_for(device, options)
@@ -64,7 +63,13 @@ class Runtime:
             """Held while using the bulk lane, so that work waits where it can still be dropped."""
             self.transfers = Transfers(self._context, self.quick)
             simulated = device.platform.name == "Oclgrind"  # It crashes if used from two threads.
-            self.programs = Programs(self._context, devices.build_options(device), options.max_programs, not simulated)
+            self.programs = Programs(
+                self._context,
+                devices.build_options(device),
+                options.max_programs,
+                on_threads=not simulated,
+                rehearse=serving and devices.is_nvidia(device),
+            )
             self.pool, self._status_pool = self._make_pools(device, options, simulated)
             self._clean_statuses: list[Buffer] = []
             self._self_test = self.programs.compile(_SELF_TEST)
@@ -104,7 +109,7 @@ class Runtime:
 
     def lane_for(self, plan: Plan, kernels: list[Kernel]) -> Lane:
         """Short work has a queue of its own, so that it never waits behind a long kernel or a lazy compile."""
-        if len(kernels) > _QUICK_LAUNCHES or plan.peak_bytes > _QUICK_BYTES or plan.work > _QUICK_WORK:
+        if len(kernels) > _QUICK_LAUNCHES or plan.work > _QUICK_WORK:
             return self._bulk
         for number, launch in enumerate(plan.launches):
             if launch.local_size not in kernels[number].warm:
