@@ -7,6 +7,7 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -26,7 +27,7 @@ TRIES = 12
 @pytest.fixture(scope="module")
 def cluster(start_cluster):
     flags = ["--replicas", 2, "--token", f"{TOKEN},{OTHER_TOKEN}", "--max-body", "40MiB", "--max-json", "1MiB"]
-    cluster = start_cluster("--host", "0.0.0.0", *flags)
+    cluster = start_cluster("--host", "0.0.0.0", "--models", Path(__file__).parents[2] / "examples/models", *flags)
     cluster.http.headers["authorization"] = f"Bearer {TOKEN}"
     return cluster
 
@@ -76,6 +77,14 @@ def test_limits_and_errors_are_a_single_servers(cluster, http, connect):
     assert http.post("/v1/tensors/renew", content=b'["replica-a.%s-%s"' % (b"0" * 8, b"0" * 32)).status_code == 400
     assert http.get("/v1/tensors/nothing").status_code == 404
     assert http.get("/openapi.json").json()["info"]["title"] == "farop"
+
+
+def test_every_replica_speaks_v2_and_has_the_saved_models(http, replicas):
+    body = {"inputs": [{"name": "x", "datatype": "INT32", "shape": [2], "data": [1, -2]}]}
+    for name in replicas:
+        pin = {"Farop-Replica": name}
+        assert http.post("/v2/models/negative/infer", json=body, headers=pin).json()["outputs"][0]["data"] == [-1, 2]
+        assert http.get("/v2/models/labels/ready", headers=pin).status_code == 200
 
 
 def test_a_tensor_is_found_from_any_connection(http, replicas):

@@ -41,6 +41,8 @@ def bind(settings: ClusterSettings) -> serve.Application:
     own: dict[str, Any] = {"device": "gpu" if on_gpus else "cpu"} if settings.device == "auto" else {}
     if not on_gpus and settings.max_memory is None:
         own["max_memory"] = ByteSize(resources["memory"] // most)
+    if settings.models:
+        own["models"] = settings.models.resolve()  # Replicas start in other folders.
 
     deployment = serve.deployment(
         serve.ingress()(Replica),
@@ -109,9 +111,9 @@ def deploy(app: serve.Application) -> dict[str, Any]:
     return dict(handle.device.remote().result())
 
 
-def take_down() -> None:
-    """Requests in progress get Ray's minute to finish. Serve stays if it has other applications."""
+def take_down(joined: bool) -> None:
+    """Requests in progress get Ray's minute to finish. On a joined Ray, Serve stays if others use it."""
     with contextlib.suppress(TimeoutError):
         serve.delete(NAME)
-    if not serve.status().applications:
+    if joined and not serve.status().applications:
         serve.shutdown()

@@ -71,7 +71,7 @@ def _serve(settings: ClusterSettings, stdout: TextIO) -> None:
         settings = settings.model_copy(update={"token": guarded.token})
         app = application.bind(settings)
         application.start_serve(settings)
-        stack.callback(application.take_down)
+        stack.callback(application.take_down, joined=settings.ray_address is not None)
         device = application.deploy(app)
 
         stop = threading.Event()
