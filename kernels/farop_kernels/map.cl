@@ -16,6 +16,10 @@ kernel void map(PARAMS)
             interior(ARGS, row, column - MARGIN);
         for (idx column = outside; column < last; column++)
 #else
+#if LONG_ROWS && defined(__AVX512F__)
+        // By itself, Clang uses only half of each register.
+#pragma clang loop vectorize_width(16)
+#endif
         for (idx column = first; column < last; column++)
 #endif
             many(ARGS, row, column);

@@ -43,6 +43,7 @@ def lower_stretches(region: Region) -> None:
         return [Position(shape, flat) for flat in of.step(row, column)]
 
     kernel = Kernel(region, "map", MARGIN=MARGIN if "interior" in slots else 0)
+    kernel.define(LONG_ROWS=int(walk.rows == walk.lanes == 1))
     for name, part in slots.items():
         kernel.map_slot(name, {"row": part.rows, "column": part.columns}, partial(positions, part))
     share = max(groups_for(size, 4 * region.target.compute_units), MIN_STRETCH)
