@@ -1,0 +1,1 @@
+"""Fuzzing, the soak, the overload run and the cost of /v2. See docs/robustness.md."""
