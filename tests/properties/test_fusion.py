@@ -7,7 +7,7 @@ from tests.ops.harness import Runner
 from tests.properties import graphs
 from tests.properties.effort import for_seeds
 
-counts = pytest.mark.parametrize("count", [1, pytest.param(5, marks=pytest.mark.slow)])
+counts = pytest.mark.parametrize("count", [3, pytest.param(20, marks=pytest.mark.slow)])
 
 
 @counts
@@ -18,7 +18,7 @@ def test_in_each_style_of_kernel(on_gpu, style, count):
     def check(random):
         runner.check_fused(*graphs.graph(random, random.randint(4, 8), most=random.choice([300, 3000])))
 
-    for_seeds(count * (4 if on_gpu else 1), (style, count), check)
+    for_seeds(count * (2 if on_gpu else 1), (style, count), check)
 
 
 @counts
@@ -29,7 +29,7 @@ def test_through_a_server_on_both_sides_of_the_size_that_tuned_kernels_take(gpu,
         for name, unfused in reference.evaluate(inputs, nodes, outputs, run=gpu.run).items():
             reference.assert_same_bits(fused[name], unfused, f"{name} of {nodes}:")
 
-    for_seeds(count * (4 if on_gpu else 1), count, check)
+    for_seeds(count * (2 if on_gpu else 1), count, check)
 
 
 def test_validate_predicts_every_output_of_a_graph(gpu):

@@ -18,4 +18,4 @@ def test_an_operator_agrees_with_its_reference(on_gpu, op, style):
         inputs, params = graphs.call(random, op, most=random.choice([300, 3000, 40_000]))
         runner.check(op, inputs, **params)
 
-    for_seeds(4 if on_gpu else 1, (op, style), check)
+    for_seeds(6 if on_gpu else 3, (op, style), check)
