@@ -60,8 +60,10 @@ def beside_triton(run: Run) -> None:
     run.wait()
     network = [run.caller(calls.farop, url), run.caller(calls.triton_http, http), run.caller(calls.triton_grpc, grpc)]
     others = [run.caller(calls.farop_async, url), run.caller(calls.raw_tcp, echo)]
-    run.time([*network, *others], "identity", SIZES[:-1])
-    run.time([network[0], *others], "identity", SIZES[-1:])  # Triton would outlast the rest of the run.
+    # Triton's largest calls would outlast the rest of the run. gRPC goes first, being its slower path there.
+    run.time([*network, *others], "identity", [nbytes for nbytes in SIZES if nbytes <= 64 * MIB])
+    run.time([*network[:2], *others], "identity", [256 * MIB])
+    run.time([network[0], *others], "identity", [GIB])
     run.time(network, "sigmoid", HEADLINE_SIZES)
     same_host = [run.caller(call, unix) for call in (calls.farop_unix, calls.farop_in_shared_memory)]
     same_host += [run.caller(call, http) for call in (calls.triton_shared_memory, calls.triton_in_shared_memory)]
