@@ -10,7 +10,7 @@ import socket
 import stat
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import FrameType
 
@@ -48,10 +48,8 @@ def serve(settings: Settings) -> int:
         scheme = "https" if settings.ssl_certfile else "http"
         sockets, urls, region_socket = [], [], None
         if settings.on_tcp:
-            family, _, _, _, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
-            sockets.append(stack.enter_context(socket.create_server(address, family=family, backlog=_BACKLOG)))
-            host = f"[{settings.host}]" if ":" in settings.host else settings.host
-            urls.append(f"{scheme}://{host}:{sockets[0].getsockname()[1]}")
+            sockets.append(stack.enter_context(tcp_listener(settings.host, settings.port)))
+            urls.append(url_of(scheme, settings.host, sockets[0].getsockname()[1]))
         if settings.uds is not None:
             path = os.path.abspath(settings.uds)
             sockets.append(stack.enter_context(_unix_listener(path, socket.SOCK_STREAM)))
@@ -64,6 +62,27 @@ def serve(settings: Settings) -> int:
         lines += [f"token: {made_up}"] if made_up else []
         _Server(uvicorn_config(create_app(engine), settings), engine, lines, region_socket).run(sockets)
     return DEVICE_LOST if engine.trouble() else 0
+
+
+def tcp_listener(host: str, port: int) -> socket.socket:
+    family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    return socket.create_server(address, family=family, backlog=_BACKLOG)
+
+
+def url_of(scheme: str, host: str, port: int) -> str:
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
+def when_stdin_closes(callback: Callable[[], object]) -> None:
+    """The callback runs on a thread."""
+
+    def watch() -> None:
+        with contextlib.suppress(OSError):
+            while os.read(0, 4096):
+                pass
+        callback()
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def uvicorn_config(app: ASGIApp, settings: Settings) -> uvicorn.Config:
@@ -99,7 +118,7 @@ class _Server(uvicorn.Server):
         if self._region_socket is not None:
             RegionListener(self._region_socket, self._engine)
         if self._engine.settings.exit_with_stdin:
-            threading.Thread(target=self._stop_after_stdin, daemon=True).start()
+            when_stdin_closes(self._stop)
         gc.freeze()  # A full collection would otherwise walk every imported module, in the middle of some request.
         print("".join(f"{line}\n" for line in self._greeting), end="", flush=True)
 
@@ -110,12 +129,6 @@ class _Server(uvicorn.Server):
 
     def _stop(self) -> None:
         self.should_exit = True
-
-    def _stop_after_stdin(self) -> None:
-        with contextlib.suppress(OSError):
-            while os.read(0, 4096):
-                pass
-        self._stop()
 
 
 @contextlib.contextmanager

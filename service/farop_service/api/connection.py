@@ -25,10 +25,57 @@ _scratch = memoryview(bytearray(_SCRATCH_BYTES))
 
 
 class _Http(HttpToolsProtocol):
-    """Gives bad HTTP the usual error body, and notices progress: the parser itself would store a head of any size."""
+    """What uvicorn leaves undone: bounded heads, declined upgrades, the usual error body, and pipelined callers."""
 
     unexplained = 0
-    """Bytes received since a request or a piece of body last began."""
+    """Bytes received since a request or a piece of body last began. The parser would store a head of any size."""
+
+    def data_received(self, data: bytes | memoryview) -> None:
+        self._unset_keepalive_if_required()
+        self.unexplained += len(data)
+        try:
+            while data:
+                data = self._feed(data)
+        except httptools.HttpParserError:
+            self.send_400_response("the request is not valid HTTP/1.1")
+        else:
+            if self.unexplained > _MAX_HEADERS:
+                self.send_400_response(f"the request's headers are over the limit of {_MAX_HEADERS} bytes")
+
+    def _feed(self, data: bytes | memoryview) -> bytes:
+        """Java and `curl --http2` offer an upgrade, at which the parser skips the body. Returns what to parse anew."""
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as offer:
+            if (method := self.parser.get_method()) == b"CONNECT":
+                raise httptools.HttpParserError from None
+            start = b"%b %b HTTP/%b" % (method, self.url, self.parser.get_http_version().encode())
+            fields = [b"%b: %b" % field for field in self.headers if field[0] != b"upgrade"]
+            self.renew_parser()
+            return b"\r\n".join([start, *fields, b"", data[offer.args[0] :]])
+        return b""
+
+    def renew_parser(self) -> None:
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's own has.
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self.cycle is not None:  # uvicorn tells only the last request to have arrived.
+            self._running.disconnected = True
+            self._running.message_event.set()
+        super().connection_lost(exc)
 
     def on_url(self, url: bytes) -> None:
         if not self.url:
@@ -137,10 +184,7 @@ class Connection(asyncio.BufferedProtocol):
         if not self._body_left:
             if http.cycle is not None and not http.cycle.response_complete:
                 self._progress += 1
-            http.unexplained += nbytes
-            http.data_received(_scratch[:nbytes])  # type: ignore[arg-type]
-            if http.unexplained > _MAX_HEADERS and not http.transport.is_closing():
-                http.send_400_response(f"the request's headers are over the limit of {_MAX_HEADERS} bytes")
+            http.data_received(_scratch[:nbytes])
             return
         self._body_left -= nbytes
         if self._target is None:
@@ -156,10 +200,13 @@ class Connection(asyncio.BufferedProtocol):
         if not self._body_left:
             # The parser is still counting the bytes that it never saw, so the next request gets a new one.
             http.on_message_complete()
-            http.parser = httptools.HttpRequestParser(http)
+            http.renew_parser()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._http.connection_made(transport)  # type: ignore[arg-type]
+        if self._http.scheme == "http":
+            # The transport keeps views of what is unsent, so a request must hold its tensors until that is nothing.
+            self._http.transport.set_write_buffer_limits(0)
         self._check_later()
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -54,7 +54,9 @@ class Lane:
     def _poll(self, loop: asyncio.AbstractEventLoop, failed: int = 0) -> None:
         batches = self._batches
         while batches:
-            status = failed or self._status(batches[0][0])
+            status = self._status(batches[0][0])
+            if failed and status >= 0:  # A wait's error is the same for any failure, so the command's own comes first.
+                status = failed
             if status > 0:
                 break
             completion = batches.popleft()[2]

@@ -15,7 +15,7 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.tools import ImmediateAllocator
 
-from farop.protocol.errors import OutOfMemory
+from farop.protocol.errors import Error, OutOfMemory
 from farop.protocol.tensors import Array
 from farop_service.plan import BUFFER_ALIGNMENT
 from farop_service.runtime.errors import failure, status_of
@@ -92,7 +92,7 @@ class Pool:
             self.shrink(self._limit - self.used_bytes - size)
             try:
                 block = self._allocate(size)
-            except OutOfMemory:  # Another process may hold part of the device.
+            except Error:  # Another process may hold part of the device, and drivers differ in how they say so.
                 self.shrink(0)
                 block = self._allocate(size)
         self.used_bytes += size
@@ -129,7 +129,13 @@ class Pool:
 def device_blocks(queue: cl.CommandQueue) -> Callable[[int], Block]:
     # Drivers put allocation off until first use; this allocator makes a lack of memory show at once.
     allocate = ImmediateAllocator(queue)
-    return lambda size: Block(allocate(size), size, None)
+
+    def make(size: int) -> Block:
+        mem = allocate(size)
+        queue.finish()  # It queues a command that discards the contents, which must not come after an upload.
+        return Block(mem, size, None)
+
+    return make
 
 
 def host_block(context: cl.Context, size: int) -> Block:
