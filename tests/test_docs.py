@@ -23,6 +23,7 @@ from benchmarks.kernels import report
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 DEFAULT_URL = "http://127.0.0.1:8000"
+OPTIONAL = ("ray", "tritonclient")
 BLOCK = re.compile(r"^(?P<indent> *)```(?P<language>[^\n]*)\n(?P<code>.*?)^(?P=indent)```", re.M | re.S)
 COMMAND = re.compile(r"(#.*\n)*(curl|farop (run|info|ops))\b")
 PRELUDE = """
@@ -60,6 +61,9 @@ def run_shell(page, line, code):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
 def test_the_examples_of_a_page_run(page, server, tmp_path, monkeypatch):
+    for package in OPTIONAL:
+        if any(re.search(rf"^(import|from) {package}\b", code, re.M) for _, _, code in examples(page)):
+            pytest.importorskip(package)
     monkeypatch.setenv("FAROP_URL", server.url)
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
