@@ -62,7 +62,8 @@ INLINE void end_batch_of_copies(void) {}
 // The address, the strides between blocks of 64 outers and between blocks of 8 rows, and the shuffle's width.
 INLINE ulong descriptor(int side, local const uint4 *stage, uint outer, uint term)
 {
-    const uint row_chunks = OF(side, ALONG_DEPTH) ? DEPTH_CHUNKS : 8, shuffle = row_chunks == 8 ? 1 : row_chunks == 4 ? 2 : 3;
+    const uint row_chunks = OF(side, ALONG_DEPTH) ? DEPTH_CHUNKS : 8;
+    const uint shuffle = row_chunks == 8 ? 1 : row_chunks == 4 ? 2 : 3;
     const uint address = local_address(stage) / 16 + chunk_of(side, outer, term);
     return upsample(8 * row_chunks | shuffle << 30, address + (STEP * 8 << 16));
 }
@@ -156,7 +157,8 @@ INLINE void multiply_stage(local const uint4 *stage, Fragments sums)
     const uint lane = get_local_id(0) % 32;
     for (int n = 0; n < FRAGMENTS_DOWN * FRAGMENTS_ACROSS * 4; n++) {
         const int i = n / 4 / FRAGMENTS_ACROSS, j = n / 4 % FRAGMENTS_ACROSS, corner = n % 4;
-        const uint row = fragment_row(i) + lane / 4 + corner / 2 * 8, column = fragment_column(j) + lane % 4 * 2 + corner % 2;
+        const uint row = fragment_row(i) + lane / 4 + corner / 2 * 8;
+        const uint column = fragment_column(j) + lane % 4 * 2 + corner % 2;
         for (int term = 0; term < STEP; term++)
             sums[i][j][corner] += staged(LEFT, stage, row, term) * staged(RIGHT, stage, column, term);
     }

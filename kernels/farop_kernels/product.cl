@@ -47,7 +47,7 @@ INLINE void deliver(PARAMS, idx part, idx batch, idx row, idx piece, const SUM *
 #if PARTIAL
     global SUM *to = partials + (((long)part * batches + batch) * rows + row) * columns + piece * STORE_LANES;
 #if STORE_LANES == 4
-    *(global JOINED(SUM, 4) *)to = (JOINED(SUM, 4))(sums[0], sums[1], sums[2], sums[3]);
+    *(global JOINED(SUM, 4) *)to = WHOLE((JOINED(SUM, 4))(sums[0], sums[1], sums[2], sums[3]));
 #else
     *to = sums[0];
 #endif

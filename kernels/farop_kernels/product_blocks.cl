@@ -35,7 +35,8 @@ INLINE void copy(PARAMS, int side, idx batch, idx outer, idx outers, idx term, i
     const idx outer_pitch = side == LEFT ? LEFT_PITCH : 1, term_pitch = side == LEFT ? 1 : pitch;
     const idx start = along_depth ? term : outer, count = along_depth ? terms : outers;
     const idx first_other = along_depth ? outer : term, others = along_depth ? outers : terms;
-    const idx along_pitch = along_depth ? term_pitch : outer_pitch, other_pitch = along_depth ? outer_pitch : term_pitch;
+    const idx along_pitch = along_depth ? term_pitch : outer_pitch;
+    const idx other_pitch = along_depth ? outer_pitch : term_pitch;
     const idx length = side == LEFT ? left_line : right_line;
     for (idx done = 0; done < count;) {
         const idx line = (start + done) / length, offset = start + done - line * length;

@@ -68,8 +68,8 @@ kernel GROUP_OF(GROUP) void product_cores(PARAMS)
             if (fragment_row(i) - top < SLAB_ROWS) {
                 UNROLLED for (int j = 0; j < FRAGMENTS_ACROSS; j++) {
                     local float2 *to = (local float2 *)(slab + row * SLAB_PITCH + fragment_column(j)) + lane % 4;
-                    to[0] = (float2)(sums[i][j][0], sums[i][j][1]);
-                    to[8 * SLAB_PITCH / 2] = (float2)(sums[i][j][2], sums[i][j][3]);
+                    to[0] = WHOLE((float2)(sums[i][j][0], sums[i][j][1]));
+                    to[8 * SLAB_PITCH / 2] = WHOLE((float2)(sums[i][j][2], sums[i][j][3]));
                 }
             }
         }

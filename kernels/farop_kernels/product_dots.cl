@@ -37,12 +37,14 @@ kernel GROUP_OF(GROUP) void product_dots(PARAMS)
     // An odd pitch spreads the strands over the banks.
     const int width = group_blocks * BLOCK_COLUMNS, pitch = width | 1;
     for (int i = 0; i < BLOCK_ROWS; i++) {
-        UNROLLED for (int held = 0; held < BLOCK_ROWS; held++)
-            if (held == i)
-                UNROLLED for (int j = 0; j < BLOCK_COLUMNS; j++)
-                    totals[strand * pitch + own * BLOCK_COLUMNS + j] = sums[held][j];
+        // The rows move up in turn, since registers cannot be indexed.
+        UNROLLED for (int j = 0; j < BLOCK_COLUMNS; j++) {
+            totals[strand * pitch + own * BLOCK_COLUMNS + j] = sums[0][j];
+            UNROLLED for (int below = 1; below < BLOCK_ROWS; below++)
+                sums[below - 1][j] = sums[below][j];
+        }
         barrier(CLK_LOCAL_MEM_FENCE);
-        for (int result = item; result < width; result += GROUP) {
+        for (uint result = item; result < width; result += GROUP) {
             SUM total = totals[result];
             for (int other = 1; other < strands; other++)
                 total += totals[other * pitch + result];

@@ -23,27 +23,31 @@ INLINE SUM add_term(PARAMS, Block block, idx column, idx term, SUM sum)
 #if RIGHT_ALONG_DEPTH && STRANDS == 16
 typedef JOINED(SUM, 16) Strands;
 
-// The first `idle` strands get -0 times 0, which leaves every sum as it is.
-INLINE Strands add_terms(PARAMS, Block block, idx column, idx term, int idle, Strands sums)
+INLINE Strands add_terms(PARAMS, Block block, idx column, idx term, Strands sums)
 {
     union {
         SUM each[STRANDS];
         Strands all;
     } a, b;
     _Pragma("clang loop unroll(disable) vectorize_width(16)") for (int strand = 0; strand < STRANDS; strand++) {
-        const SUM x = left_term(ARGS, block, term + strand), y = right_term(ARGS, block, column, term + strand);
-        a.each[strand] = strand < idle ? -(SUM)0 : x;
-        b.each[strand] = strand < idle ? 0 : y;
+        a.each[strand] = left_term(ARGS, block, term + strand);
+        b.each[strand] = right_term(ARGS, block, column, term + strand);
     }
     return MULTIPLY_ADD(a.all, b.all, sums);
 }
 
+// The terms from `term` on, which are too few for every strand to get one.
+INLINE Strands add_last_terms(PARAMS, Block block, idx column, idx term, Strands sums)
+{
+    const Strands from_end = (Strands)(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0);
+    return select(sums, add_terms(ARGS, block, column, block.end - STRANDS, sums), from_end < (SUM)(block.end - term));
+}
+
 INLINE SUM total_of(Strands sums)
 {
-    sums.lo += sums.hi;
-    sums.s0123 += sums.s4567;
-    sums.s01 += sums.s23;
-    return sums.s0 + sums.s1;
+    const JOINED(SUM, 8) eight = sums.lo + sums.hi;
+    const JOINED(SUM, 4) four = eight.lo + eight.hi;
+    return (four.s0 + four.s2) + (four.s1 + four.s3);
 }
 
 // Two columns at a time, so that one's addition need not wait for the last.
@@ -54,12 +58,12 @@ INLINE void sum_block(PARAMS, Block block, idx width, SUM *totals)
         Strands sums = 0, others = 0;
         idx term = block.first;
         for (; term + STRANDS <= block.end; term += STRANDS) {
-            sums = add_terms(ARGS, block, column, term, 0, sums);
-            others = add_terms(ARGS, block, other, term, 0, others);
+            sums = add_terms(ARGS, block, column, term, sums);
+            others = add_terms(ARGS, block, other, term, others);
         }
         if (term < block.end) {
-            sums = add_terms(ARGS, block, column, block.end - STRANDS, term + STRANDS - block.end, sums);
-            others = add_terms(ARGS, block, other, block.end - STRANDS, term + STRANDS - block.end, others);
+            sums = add_last_terms(ARGS, block, column, term, sums);
+            others = add_last_terms(ARGS, block, other, term, others);
         }
         totals[column] = total_of(sums);
         totals[other] = total_of(others);

@@ -9,6 +9,6 @@ kernel GROUP_OF(GROUP) void product_repack(PARAMS)
             uint4 bits;
         } gathered;
         gather(ARGS, vector, gathered.elements);
-        ((global uint4 *)packed)[vector] = gathered.bits;
+        ((global uint4 *)packed)[vector] = WHOLE(gathered.bits);
     }
 }

@@ -13,8 +13,9 @@ INLINE Block own_tile(PARAMS)
     Block tile = block_at(ARGS, get_group_id(0), 1, 1);
     const idx top = tile.row / BAND * BAND;
     const uint height = min(blocks_down - top, (idx)BAND), number = (tile.row - top) * blocks_across + tile.column;
-    tile.row = (top + number % height) * BLOCK_ROWS;
-    tile.column = (idx)(number / height) * BLOCK_COLUMNS;
+    const idx across = number / height;
+    tile.row = (top + number - across * height) * BLOCK_ROWS;
+    tile.column = across * BLOCK_COLUMNS;
     return tile;
 }
 

@@ -56,7 +56,7 @@ INLINE void stash(int side, const VALUE *values, local SUM *stage)
         if (SWEEP(side) > OF(side, EXTENT) && own_outer(side, piece) >= OF(side, EXTENT))
             continue;
         if (PIECE_WIDTH(side) == 4)
-            *(local Quad *)to = (Quad)((SUM)lanes[0], (SUM)lanes[1], (SUM)lanes[2], (SUM)lanes[3]);
+            *(local Quad *)to = WHOLE((Quad)((SUM)lanes[0], (SUM)lanes[1], (SUM)lanes[2], (SUM)lanes[3]));
         else
             FOR_EACH(lane, PIECE_LANES, side)
                 to[lane * (OF(side, ALONG_DEPTH) ? PITCH(side) : 1)] = (SUM)lanes[lane];

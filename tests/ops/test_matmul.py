@@ -120,16 +120,21 @@ def test_each_tensor_core_tile(on_cores, monkeypatch, number, hopper):
 TRANSPOSED = [node("a", "transpose", x="x1"), node("b", "transpose", x="x2"), node("y", "matmul", x1="a", x2="b")]
 
 
+def check_transposed(runner, inputs):
+    assert len(runner.plan(wire_graph(inputs, TRANSPOSED, ["y"])).launches) == 1
+    plain = runner.run("matmul", {name: x.T.copy() for name, x in inputs.items()})
+    reference.assert_same_bits(runner.run_graph(inputs, TRANSPOSED, ["y"])["y"], plain)
+
+
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 203, 52), pytest.param(36, 200, 52, marks=slow)])
 @pytest.mark.parametrize("style", ["tuned", "twin"])
 def test_fused_transposes_keep_the_bits(style, rows, depth, columns):
-    inputs = operands("float32", (depth, rows), (columns, depth))
-    assert Runner(style, compute_units=1).check_fused(inputs, TRANSPOSED, ["y"]) == 1
+    check_transposed(Runner(style, compute_units=1), operands("float32", (depth, rows), (columns, depth)))
 
 
 @slow
 def test_tensor_cores_read_transposed_operands_where_they_lie(on_cores):
-    assert on_cores.check_fused(operands("float16", (48, 72), (40, 48)), TRANSPOSED, ["y"]) == 1
+    check_transposed(on_cores, operands("float16", (48, 72), (40, 48)))
 
 
 LAYER = [node("p", "matmul", x1="x1", x2="x2"), node("s", "add", x1="p", x2="bias"), node("y", "relu", x="s")]

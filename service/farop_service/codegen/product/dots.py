@@ -10,7 +10,7 @@ from farop_service.codegen.product.problem import Product
 from farop_service.codegen.region import Region
 
 GROUP = 256
-ITEMS_PER_UNIT = 768
+ITEMS_PER_UNIT = 640
 """The work-items that keep enough loads in flight on each compute unit."""
 MAX_STRANDS = 64
 """Unless there are few columns: more would leave a group too few neighbouring ones to fill a cache line."""

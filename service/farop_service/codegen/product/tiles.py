@@ -29,11 +29,11 @@ class Tile(NamedTuple):
 
 NARROW_TILES = (
     Tile(128, 128, 16, 8, 16, 1.0, 2),
-    Tile(128, 64, 16, 16, 8, 0.9, 3),
+    Tile(128, 64, 16, 8, 16, 0.94, 3),
     Tile(64, 128, 16, 8, 16, 0.88, 3),
     Tile(64, 64, 16, 16, 8, 0.81, 5),
     Tile(128, 32, 16, 16, 8, 0.82, 5),
-    Tile(32, 128, 16, 4, 32, 0.84, 5),
+    Tile(32, 128, 16, 4, 32, 0.82, 5),
     Tile(16, 128, 16, 4, 32, 0.61, 7),
     Tile(32, 32, 16, 8, 8, 0.55, 12),
 )
@@ -53,9 +53,9 @@ def choose(product: Product, target: Target, tiles: Sequence[Tile], rate: float)
         blocks = parts * product.batches * groups_for(product.rows, tile.rows)
         per_unit = groups_for(blocks * groups_for(product.columns, tile.columns), target.compute_units)
         # A unit with too few groups cannot hide its waits, and each group fills and drains its pipeline.
-        load = per_unit + max(tile.resident - per_unit, 0) / 6
+        load = per_unit + max(tile.resident - per_unit, 0) / 12
         terms = (groups_for(product.depth, parts * tile.step) + 8 / tile.resident) * tile.step
-        adding_up = 5 + parts * product.results / (5000 * target.compute_units) if parts > 1 else 0
+        adding_up = 7 + parts * product.results / (4000 * target.compute_units) if parts > 1 else 0
         return load * tile.rows * tile.columns * terms / (tile.speed * rate) + adding_up
 
     splits = [parts for parts in SPLITS if parts == 1 or product.depth >= parts * MIN_PART]
