@@ -153,7 +153,7 @@ kernel void scatter_stretch(PARAMS)
 {
     const idx first = get_global_id(0) * stretch, end = min(first + stretch, slots);
 #if !IN_PLACE
-    for (idx slot = first; slot < end; slot++) {
+    for (idx slot = first; slot < end && ROW > 0; slot++) {
         for (idx column = 0; column < ROW; column++) {
             STORED given;
             load_data(ARGS, slot, column, &given);
@@ -171,7 +171,7 @@ kernel void scatter_stretch(PARAMS)
 #endif
     apply_updates(ARGS, first, end);
 #if EPILOGUE
-    for (idx slot = first; slot < end; slot++) {
+    for (idx slot = first; slot < end && ROW > 0; slot++) {
         for (idx column = 0; column < ROW; column++) {
             const STORED result = table[slot * ROW + column];
             store_result(ARGS, slot, column, &result);

@@ -27,7 +27,8 @@ INLINE void scan_teams(const int function, local VALUE (*sums)[GROUP], local KEY
     const int item = get_local_id(0);
     keys[item] = key;
     EACH_LANE sums[lane][item] = sum[lane];
-    barrier(CLK_LOCAL_MEM_FENCE);
+    // In place, the row that one team has read is written by another.
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     for (int reach = width; reach < teams * width; reach *= 2) {
         if (item >= reach && keys[item - reach] == key)
             EACH_LANE sum[lane] = combine(function, sums[lane][item - reach], sum[lane]);
@@ -38,7 +39,10 @@ INLINE void scan_teams(const int function, local VALUE (*sums)[GROUP], local KEY
 }
 
 // Each piece leaves the sum of its last segment, and that of a segment which comes from before it and ends in it.
-#define TAIL(piece) partials[((piece) * LANES + lane) * vectors + place.vector]
+typedef struct {
+    VALUE of[LANES];
+} __attribute__((aligned(LANES * sizeof(VALUE)))) Sum;
+#define TAIL(piece) ((global Sum *)partials)[(piece) * vectors + place.vector]
 #define HEAD(piece) (&TAIL(piece))[heads_from]
 
 #if !FINISH
@@ -58,7 +62,7 @@ kernel GROUP_OF(GROUP) void scatter_segments(PARAMS)
     const KEY inherited = key_at(ARGS, start - 1);
 
     KEY key = inherited;
-    VALUE sum[LANES] = {0}, head[LANES] = {0};
+    Sum sum = {{0}}, head = {{0}};
     bool has_head = false;
     for (idx at = start; active && at < end; at += BATCH) {
         KEY keys[BATCH + 1], payloads[BATCH];
@@ -88,15 +92,15 @@ kernel GROUP_OF(GROUP) void scatter_segments(PARAMS)
                     store_result(ARGS, keys[j], place.vector, given[j]);
             } else {
                 EACH_LANE {
-                    const VALUE before = opened[j] < slots ? TO_VALUE(old[j][lane]) : sum[lane];
+                    const VALUE before = opened[j] < slots ? TO_VALUE(old[j][lane]) : sum.of[lane];
                     const VALUE next = term(FUNCTION, given[j][lane]);
-                    sum[lane] = at + j == start && keys[j] == inherited ? next : combine(FUNCTION, before, next);
+                    sum.of[lane] = at + j == start && keys[j] == inherited ? next : combine(FUNCTION, before, next);
                 }
                 if (closes && keys[j] == inherited) {
                     has_head = true;
-                    EACH_LANE head[lane] = sum[lane];
+                    head = sum;
                 } else if (closes) {
-                    store_values(ARGS, keys[j], place.vector, sum);
+                    store_values(ARGS, keys[j], place.vector, sum.of);
                 }
             }
             if (closes)
@@ -107,16 +111,16 @@ kernel GROUP_OF(GROUP) void scatter_segments(PARAMS)
 #if SUMS
     local VALUE sums[LANES][GROUP];
     local KEY last_keys[GROUP];
-    scan_teams(FUNCTION, sums, last_keys, key, sum, width, teams);
+    scan_teams(FUNCTION, sums, last_keys, key, sum.of, width, teams);
     if (active && place.team == teams - 1)
-        EACH_LANE TAIL(place.band) = sum[lane];
+        TAIL(place.band) = sum;
     if (has_head) {
         if (place.team > 0)
-            EACH_LANE head[lane] = combine(FUNCTION, sums[lane][get_local_id(0) - width], head[lane]);
+            EACH_LANE head.of[lane] = combine(FUNCTION, sums[lane][get_local_id(0) - width], head.of[lane]);
         if (inherited == key_at(ARGS, place.band * teams * chunk - 1))
-            EACH_LANE HEAD(place.band) = head[lane];
+            HEAD(place.band) = head;
         else
-            store_values(ARGS, inherited, place.vector, head);
+            store_values(ARGS, inherited, place.vector, head.of);
     }
 #endif
 }
@@ -131,41 +135,45 @@ INLINE void join_pieces(PARAMS, local VALUE (*sums)[GROUP], local KEY *keys)
     const bool active = place.active && !refused(ARGS);
     const KEY entering = key_at(ARGS, first * span - 1), key = key_at(ARGS, piece * span - 1);
     const bool ends_here = key == key_at(ARGS, piece * span) && key != key_at(ARGS, (piece + 1) * span);
+    const bool began_long_before = entering < (KEY)slots && entering == key_at(ARGS, (first - 1) * span - 1);
+    const bool looks_back = began_long_before && entering != key_at(ARGS, (first + join_teams) * span);
 
-    VALUE tail[LANES] = {0}, head[LANES] = {0};
+    Sum tail = {{0}}, head = {{0}};
     if (active && key < (KEY)slots)
-        EACH_LANE tail[lane] = TAIL(piece - 1);
+        tail = TAIL(piece - 1);
     if (active && key < (KEY)slots && ends_here)
-        EACH_LANE head[lane] = HEAD(piece);
+        head = HEAD(piece);
 
-    // The segment that enters the group's first piece may have begun long before. If it ends among these pieces, all
-    // the teams share its earlier tails.
-    bool goes_on = active && entering < (KEY)slots && entering != key_at(ARGS, (first + join_teams) * span);
-    VALUE sum[LANES] = {0};
+    // If the segment that enters the first of these pieces ends among them, all the teams share its earlier tails.
+    Sum sum = {{0}};
     KEY found = NO_KEY;
-    for (idx at = piece - join_teams; goes_on && at >= 0; at -= BATCH * join_teams) {
-        VALUE earlier[BATCH][LANES];
-        bool belongs[BATCH];
-        EACH_ROW {
-            belongs[j] = key_at(ARGS, (max(at - j * join_teams, (idx)-1) + 1) * span - 1) == entering;
-            EACH_LANE earlier[j][lane] = TAIL(max(at - j * join_teams, (idx)0));
+    bool goes_on = active && looks_back;
+    for (idx at = piece - join_teams; goes_on && at >= 0; at -= LOOK_BACK * join_teams) {
+        Sum earlier[LOOK_BACK];
+        KEY last_keys[LOOK_BACK];
+        UNROLLED for (int j = 0; j < LOOK_BACK; j++) {
+            const idx other = max(at - j * join_teams, (idx)0);
+            last_keys[j] = ENTRIES[(other + 1) * span - 1].x;
+            earlier[j] = TAIL(other);
         }
-        EACH_ROW EACH_LANE {
-            const VALUE more = combine(FUNCTION, earlier[j][lane], sum[lane]);
-            sum[lane] = j == 0 && found == NO_KEY ? earlier[j][lane] : belongs[j] ? more : sum[lane];
+        UNROLLED for (int j = 0; j < LOOK_BACK; j++) {
+            goes_on = at >= j * join_teams && last_keys[j] == entering;
+            EACH_LANE {
+                const VALUE more = combine(FUNCTION, earlier[j].of[lane], sum.of[lane]);
+                sum.of[lane] = !goes_on ? sum.of[lane] : found == NO_KEY ? earlier[j].of[lane] : more;
+            }
+            found = goes_on ? entering : found;
         }
-        found = belongs[0] ? entering : found;
-        goes_on = belongs[BATCH - 1];
     }
-    scan_teams(FUNCTION, sums, keys, found, sum, join_width, join_teams);
-    if (place.team == 0)
-        EACH_LANE tail[lane] = sums[lane][get_local_id(0) + (join_teams - 1) * join_width];
+    scan_teams(FUNCTION, sums, keys, found, sum.of, join_width, looks_back ? join_teams : 1);
+    if (looks_back && place.team == 0)
+        EACH_LANE tail.of[lane] = sums[lane][get_local_id(0) + (join_teams - 1) * join_width];
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    scan_teams(FUNCTION, sums, keys, key, tail, join_width, join_teams);
+    scan_teams(FUNCTION, sums, keys, key, tail.of, join_width, join_teams);
     if (active && key < (KEY)slots && ends_here) {
-        EACH_LANE head[lane] = combine(FUNCTION, tail[lane], head[lane]);
-        store_values(ARGS, key, place.vector, head);
+        EACH_LANE head.of[lane] = combine(FUNCTION, tail.of[lane], head.of[lane]);
+        store_values(ARGS, key, place.vector, head.of);
     }
 #if !PTX
     barrier(CLK_LOCAL_MEM_FENCE); // Or PoCL 3.0 sends every work-item the first one's way at the branch above.

@@ -78,34 +78,20 @@ typedef struct {
     KEY of[OWN_BINS];
 } __attribute__((aligned(OWN_BINS * sizeof(KEY)))) OwnCounts;
 
-// `peers` gives a bit for each of a warp's 32 work-items that has the same digit.
+// `peers` gives a bit for each of a warp's 32 work-items that has the same digit. A ballot for each bit is
+// quicker than match.any, whose time grows with the number of different digits.
 #if PTX >= 70
 #define EACH_ITEM UNROLLED for (int i = 0; i < ITEMS; i++)
 INLINE void warp_barrier() { asm volatile("bar.warp.sync -1;" ::: "memory"); }
 INLINE uint peers(const uint digit, local KEY *exchange)
 {
     uint same = ~0u;
-#if MATCH == 3
-    const uint me = get_local_id(0) % 32;
-    uint tables[2] = {~0u, ~0u};
-    UNROLLED for (int bit = 0; bit < DIGIT_BITS; bit++) {
-        uint set;
-        asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; }" : "=r"(set) : "r"(digit & 1 << bit));
-        tables[bit / 5 % 2] &= set ^ ((me >> bit % 5 & 1) - 1);
-    }
-    asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(tables[0]) : "r"(digit));
-    asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(tables[1]) : "r"(digit >> 5));
-    same = tables[0] & tables[1];
-#elif MATCH == 1
-    asm volatile("match.any.sync.b32 %0, %1, -1;" : "=r"(same) : "r"(digit));
-#else
     UNROLLED for (int bit = 0; bit < DIGIT_BITS; bit++) {
         uint agree;
         asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; @!p not.b32 %0, %0; }"
                      : "=r"(agree) : "r"(digit & 1 << bit));
         same &= agree;
     }
-#endif
     return same;
 }
 #else
@@ -173,17 +159,8 @@ INLINE void load_tile(PARAMS, const idx start, const idx end, ENTRY *held)
 kernel GROUP_OF(GROUP) void sort_move(PARAMS)
 {
     local union {
-        struct {
-            ushort seen[WARPS][BINS];
-#if MATCH == 2 && BINS * WARPS <= 4096
-#define MASKS 1
-#define WORDS (WARPS * BINS * 3 / 2)
-            uint masks[WARPS][BINS];
-#else
-#define WORDS (WARPS * BINS / 2)
-#endif
-        };
-        uint words[WORDS];
+        ushort seen[WARPS][BINS];
+        uint words[WARPS * BINS / 2];
         ENTRY entries[TILE];
     } tile;
     local KEY displacements[BINS], exchange[GROUP + GROUP / 16];
@@ -214,29 +191,17 @@ kernel GROUP_OF(GROUP) void sort_move(PARAMS)
         *unsorted = descends;
 
     for (idx start = descends ? group * stretch : end; start < end; start += TILE) {
-        for (int word = item; word < WORDS; word += GROUP)
+        for (int word = item; word < WARPS * BINS / 2; word += GROUP)
             tile.words[word] = 0;
         barrier(CLK_LOCAL_MEM_FENCE);
 
         uint places[ITEMS];
         EACH_ITEM {
-            const uint digit = DIGIT(held[i].x);
-#if MASKS
-            atomic_or(&tile.masks[warp][digit], lower_lanes + 1);
-            warp_barrier();
-            const uint same = tile.masks[warp][digit];
-#else
-            const uint same = peers(digit, exchange);
-#endif
-            const uint seen = tile.seen[warp][digit];
+            const uint digit = DIGIT(held[i].x), same = peers(digit, exchange), seen = tile.seen[warp][digit];
             places[i] = seen + popcount(same & lower_lanes);
             warp_barrier();
-            if (!(same & lower_lanes)) {
+            if (!(same & lower_lanes))
                 tile.seen[warp][digit] = seen + popcount(same);
-#if MASKS
-                tile.masks[warp][digit] = 0;
-#endif
-            }
             warp_barrier();
         }
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -1,45 +1,56 @@
-// A stable sort of a few thousand entries in one launch: an entry's place is the number of entries that go before it.
-// A group places SHARE entries, and each of its work-items compares one of them with a part of the keys.
-
-// No key uses its top bit, and this takes an instruction less than a comparison.
-#define LESS(a, b) (((a) - (b)) >> (8 * sizeof(KEY) - 1))
+// A stable sort of some thousands of entries in one launch. An entry's place is the number of entries that go before
+// it. A group orders its `share` of them, a power of two, and then finds between which of those each other key falls.
 
 kernel GROUP_OF(GROUP) void sort_by_rank(PARAMS)
 {
-    local KEY4 keys[MAX_COUNT / 4];
-    local uint places[SHARE];
-    const int item = get_local_id(0), fours = (count + 3) / 4, first = get_group_id(0) * SHARE;
-    const int own = min(first + item % SHARE, (int)count - 1);
-    const KEY payload = payload_of(ARGS, own);
+    local KEY given[MAX_SHARE], ordered[MAX_SHARE];
+    local uint ranks[MAX_SHARE], gaps[MAX_SHARE], others[MAX_SHARE];
+    // The work-items with one value of `own` are `parts` that share the counting for one entry.
+    const int item = get_local_id(0), own = item & (share - 1), part = item / share, parts = GROUP / share;
+    const int first = get_group_id(0) * share, entry = min(first + own, (int)count - 1);
+    const KEY key = first + own < count ? key_of(ARGS, entry) : (KEY)-1, payload = payload_of(ARGS, entry);
 
     prepare(ARGS);
-    if (item < SHARE)
-        places[item] = 0;
-    for (int start = item; start < fours * 4; start += BATCH * GROUP) {
-        KEY found[BATCH];
-        UNROLLED for (int j = 0; j < BATCH; j++)
-            found[j] = key_of(ARGS, min(start + j * GROUP, (int)count - 1));
-        UNROLLED for (int j = 0; j < BATCH; j++)
-            if (start + j * GROUP < fours * 4)
-                ((local KEY *)keys)[start + j * GROUP] = start + j * GROUP < count ? found[j] : (KEY)-1 / 2;
+    if (part == 0) {
+        given[own] = key;
+        ranks[own] = gaps[own] = others[own] = 0;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    // Equal keys go first if they come first, which takes a second comparison only among the group's own entries.
-    const KEY key = ((local KEY *)keys)[own];
     uint before = 0;
-    _Pragma("unroll 4") for (int at = item / SHARE; at < fours; at += GROUP / SHARE) {
-        const KEY4 four = keys[at];
-        const KEY bound = key + (at < first / 4);
-        before += LESS(four.x, bound) + LESS(four.y, bound) + LESS(four.z, bound) + LESS(four.w, bound);
-    }
-    for (int other = first + item / SHARE; other < own; other += GROUP / SHARE)
-        before += ((local KEY *)keys)[other] == key;
-    atomic_add(places + item % SHARE, before);
+    _Pragma("unroll 4") for (int at = part; at < share; at += parts)
+        before += given[at] < key || (given[at] == key && at < own);
+    atomic_add(ranks + own, before);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (part == 0)
+        ordered[ranks[own]] = key;
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    if (item < SHARE && first + item < count) {
-        accept(ARGS, own, key);
-        sorted[places[item]] = (ENTRY)(key, payload);
+    for (int start = item; start < count; start += BATCH * GROUP) {
+        // An entry from after the share goes after those with the same key.
+        KEY bounds[BATCH];
+        int gap[BATCH] = {0};
+        UNROLLED for (int j = 0; j < BATCH; j++)
+            bounds[j] = key_of(ARGS, min(start + j * GROUP, (int)count - 1)) + (start + j * GROUP >= first);
+        for (int reach = share / 2; reach; reach /= 2)
+            UNROLLED for (int j = 0; j < BATCH; j++) gap[j] += ordered[gap[j] + reach - 1] < bounds[j] ? reach : 0;
+        UNROLLED for (int j = 0; j < BATCH; j++) {
+            const int at = start + j * GROUP;
+            if (at < count && (uint)(at - first) >= share && bounds[j] <= ordered[share - 1])
+                atomic_inc(gaps + gap[j]);
+        }
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    const int rank = ranks[own];
+    before = 0;
+    _Pragma("unroll 4") for (int at = part; at < share; at += parts)
+        before += at <= rank ? gaps[at] : 0;
+    atomic_add(others + own, before);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    if (part == 0 && first + own < count) {
+        accept(ARGS, entry, key);
+        sorted[rank + others[own]] = (ENTRY)(key, payload);
     }
 }

@@ -34,7 +34,9 @@ def variant(request, monkeypatch):
             monkeypatch.setattr(sort, constant, value)
     if name == "wide":
         monkeypatch.setattr(job, "MAX_NARROW_KEY", 0)
-    return Runner("twin", max_group_size=64, compute_units=3, ptx=device().target.ptx, tuned_from=tuned_from)
+    return Runner(
+        "twin", max_group_size=64, local_bytes=32 << 10, compute_units=3, ptx=device().target.ptx, tuned_from=tuned_from
+    )
 
 
 def variants(*quick, slowly=()):
@@ -87,7 +89,7 @@ def test_any_spread_of_indices(variant, dtype, function, row):
     for indices in spreads(333, 150):
         inputs = operands(dtype, indices, 150, row)
         reference.check("scatter", y := variant.run("scatter", inputs, function=function), inputs, function=function)
-    reference.assert_same_bits(run_in_place(variant, inputs, function=function), y)
+        reference.assert_same_bits(run_in_place(variant, inputs, function=function), y)
 
 
 @variants("cpu", "direct", "radix", slowly=["cpu-tuned", "ranked"])

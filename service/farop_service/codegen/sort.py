@@ -4,28 +4,29 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from farop_service.codegen.expr import Pointer
-from farop_service.codegen.kernel import Kernel, groups_for
+from farop_service.codegen.kernel import Kernel, groups_for, power_of_two_from
 from farop_service.codegen.region import Region
 from farop_service.plan import Target
 
-MAX_RANKED = 8192
-"""Up to this many entries, comparing all pairs in one launch is quicker than the launches of a radix sort."""
-RANK_GROUP = 1024
-RANK_SHARE = 64
-COUNT_GROUP = 1024
+MAX_RANKED = 32768
+"""Up to this many entries, having every group read every key is quicker than the launches of a radix sort."""
+MIN_SHARE, MAX_SHARE = 32, 256
+WIDE_GROUP = 1024
 MOVE_GROUP = 256
+BATCH = 4
 TILE = 4096
-MAX_DIGIT_BITS = 10
 GROUPS_PER_UNIT = 2
+MAX_DIGIT_BITS = 10
+MAX_CACHED_BYTES = 16 << 20
+UNCACHED_DIGIT_BITS = 8
+"""A wider digit saves a pass but writes shorter runs, which cost more than that once the entries outgrow the cache."""
 MAX_UNBUNDLED_COUNTS = 1 << 15
 """Each group reads a table of counts this small for itself, which saves a launch."""
 BUNDLE = 16
-BATCH = 4
-MATCH = 0
 
 
 class Key(NamedTuple):
-    """The unsigned type of both halves of an entry. Keys leave its top bit clear."""
+    """The unsigned type of both halves of an entry. Its two highest values are not keys."""
 
     ctype: str
     itemsize: int
@@ -62,12 +63,12 @@ def group_size(target: Target, wanted: int) -> int:
 def sort(region: Region, source: Source, count: int, key: Key, key_bits: int) -> Sorted:
     """Adds the launches that sort `count` entries, at least one, by the low `key_bits` of their keys or by more."""
     entries = region.scratch(key.macros["ENTRY"], 2 * key.itemsize, count)
-    most = min(MAX_RANKED, (region.target.local_bytes - 4 * RANK_SHARE) // key.itemsize // 4 * 4)
-    if count > most:
+    if count > MAX_RANKED:
         return _by_radix(region, source, entries, key, key_bits)
-    kernel, group = source("sort_ranks"), group_size(region.target, RANK_GROUP)
-    share = min(RANK_SHARE, group)
-    kernel.define(GROUP=group, SHARE=share, MAX_COUNT=most, BATCH=BATCH)
+    kernel, group = source("sort_ranks"), group_size(region.target, WIDE_GROUP)
+    share = min(max(power_of_two_from(groups_for(count, region.target.compute_units)), MIN_SHARE), MAX_SHARE, group)
+    kernel.define(GROUP=group, MAX_SHARE=MAX_SHARE, BATCH=BATCH)
+    kernel.sizes(share=share)
     kernel.buffers(sorted=entries)
     kernel.launch("sort_by_rank", groups_for(count, share), group)
     return Sorted({"sorted": entries}, "sorted")
@@ -75,8 +76,9 @@ def sort(region: Region, source: Source, count: int, key: Key, key_bits: int) ->
 
 def _by_radix(region: Region, source: Source, entered: Pointer, key: Key, key_bits: int) -> Sorted:
     target, count = region.target, entered.length
-    counters, movers = group_size(target, COUNT_GROUP), group_size(target, MOVE_GROUP)
-    passes = max(groups_for(key_bits, MAX_DIGIT_BITS), 1)
+    counters, movers = group_size(target, WIDE_GROUP), group_size(target, MOVE_GROUP)
+    widest = MAX_DIGIT_BITS if count * entered.itemsize <= MAX_CACHED_BYTES else UNCACHED_DIGIT_BITS
+    passes = max(groups_for(key_bits, widest), 1)
     digit_bits = groups_for(key_bits, passes)
     bins = max(1 << digit_bits, movers)
     tile = TILE
@@ -110,7 +112,7 @@ def _by_radix(region: Region, source: Source, entered: Pointer, key: Key, key_bi
         kernel = step(
             "move", movers, bundled=bundled, entries=entries, moved=spare, descents=descents, unsorted=unsorted
         )
-        kernel.define(ITEMS=tile // movers, MATCH=MATCH)
+        kernel.define(ITEMS=tile // movers)
         kernel.launch("sort_move", groups, movers)
         entries, spare = spare, entries
     return Sorted({"entered": entered, "sorted": entries, "unsorted": unsorted}, "(*unsorted ? sorted : entered)")

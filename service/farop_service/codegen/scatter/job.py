@@ -18,7 +18,7 @@ from farop_service.plan import Shape, Spec
 FUNCTIONS = ("update", "add", "sub", "mul", "min", "max")
 """In the order of the enum in `scatter.cl`."""
 
-MAX_NARROW_KEY = 2**31 - 2
+MAX_NARROW_KEY = 2**32 - 3
 """Slots and update numbers up to this are sorted as 32-bit words."""
 
 _ON_BOOL = {"add": "max", "mul": "min"}

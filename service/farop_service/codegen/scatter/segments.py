@@ -1,17 +1,17 @@
 """scatter on a GPU, for any number of updates: sort them by slot, and combine each slot's."""
 
 from farop_service.codegen.kernel import Kernel, groups_for
-from farop_service.codegen.scalar import VALUE_TYPE
 from farop_service.codegen.scatter import teams
 from farop_service.codegen.scatter.job import Job
 from farop_service.codegen.sort import sort
 
 MAX_WIDTH = 32
-MAX_CHUNK = 16
+MAX_CHUNK = 32
 GROUPS_PER_UNIT = 8
 """Chunks grow only once each compute unit has this many groups."""
-JOIN_WIDTH = 8
-FINISH_BATCH = 8
+JOIN_WIDTH = 4
+FINISH_BATCH = 4
+LOOK_BACK = 8
 MAX_SLOTS_PER_UPDATE = 8
 """With more, copying the whole table first is as quick as marking which rows need no copy."""
 
@@ -42,10 +42,11 @@ def lower_by_sorting(job: Job) -> None:
 
     width, count, blocks = teams.teams_of(job, max(MAX_WIDTH, group // groups_for(job.count, teams.BATCH)))
     batches = job.count * blocks // (count * teams.BATCH * GROUPS_PER_UNIT * region.target.compute_units)
-    chunk = min(max(batches, 1) * teams.BATCH, MAX_CHUNK)
+    # Narrow teams keep to short chunks, so that neighbouring work-items read and write neighbouring memory.
+    chunk = teams.BATCH * max(min(batches, width // 2, MAX_CHUNK // teams.BATCH), 1)
     pieces = groups_for(job.count, count * chunk)
-    tails = pieces * lanes.total * teams.vectors_of(job)
-    partials = {"partials": region.scratch(VALUE_TYPE[job.dtype], job.value_size, 2 * tails)} if sums else {}
+    tails = pieces * teams.vectors_of(job)
+    partials = {"partials": region.scratch("uchar", lanes.total * job.value_size, 2 * tails)} if sums else {}
 
     def stage(batch: int, finish: bool) -> Kernel:
         kernel = teams.team_kernel(job, "scatter_entries", "scatter_segments", batch=batch)
@@ -70,5 +71,6 @@ def lower_by_sorting(job: Job) -> None:
     if join_groups or copy_groups:
         kernel = stage(FINISH_BATCH, finish=True)
         kernel.sizes(join_width=join.width, join_teams=join.count, join_blocks=join.blocks, join_groups=join_groups)
+        kernel.define(LOOK_BACK=LOOK_BACK)
         kernel.sizes(span=count * chunk)
         kernel.launch("scatter_finish", join_groups + copy_groups, group)

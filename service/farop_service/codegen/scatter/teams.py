@@ -12,6 +12,7 @@ from farop_service.codegen.writer import VECTOR_BYTES
 
 GROUP = 256
 MAX_LANES = 8
+STRIPED_BYTES = 8
 MIN_STRIPE = 16
 BATCH = 4
 """The rows that a work-item has in flight."""
@@ -33,9 +34,9 @@ def lanes_of(job: Job) -> Lanes:
     """A row that cannot be loaded in wide vectors is striped, so that several elements still share the work on keys."""
     if not job.region.tuned:
         return ONE_LANE
-    most = min(VECTOR_BYTES // job.itemsize, MAX_LANES)
-    adjacent = math.gcd(job.row, most)
-    return Lanes(adjacent, max(min(min(most, 4) // adjacent, job.row // adjacent // MIN_STRIPE), 1))
+    adjacent = math.gcd(job.row, min(VECTOR_BYTES // job.itemsize, MAX_LANES))
+    most = min(STRIPED_BYTES // max(job.itemsize, 2), job.row // MIN_STRIPE) // adjacent
+    return Lanes(adjacent, 4 if most >= 4 else 2 if most >= 2 else 1)
 
 
 def vectors_of(job: Job) -> int:
