@@ -111,6 +111,18 @@ def test_a_bad_file_is_named_with_its_fault(engine, tmp_path, monkeypatch, files
     assert any(str(tmp_path / name) in str(refusal.value) for name in files)
 
 
+@pytest.mark.parametrize(
+    ("block", "shape"), [({"data": [2, 2]}, [1, 3, 10, 10]), ({"shape": [2]}, [-1] * 4)], ids=["constant", "brought"]
+)
+def test_metadata_of_sizes_that_an_inputs_values_decide(engine, tmp_path, monkeypatch, block, shape):
+    inputs = {"images": {"dtype": "float32", "shape": [4, 3, 5, 5]}, "block": {"dtype": "int32", **block}}
+    spread = {"name": "x", "op": "batch_to_space", "inputs": {"x": "images", "block_shape": "block"}}
+    (tmp_path / "a.json").write_text(json.dumps(NEGATE | {"inputs": inputs, "nodes": [spread, *NEGATE["nodes"]]}))
+    monkeypatch.setattr(engine.settings, "models", tmp_path)
+    (model,) = v2.load(engine)
+    assert [output.shape for output in model.describe(engine).outputs] == [shape]
+
+
 def failed_start(folder, saved):
     """What a server writes when it refuses to start on this file."""
     (folder / "a.json").write_text(saved)

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from farop.protocol import json_codec
@@ -11,7 +11,7 @@ from farop.protocol.errors import Invalid, Malformed, NotFound
 from farop_service import ops, planner
 from farop_service.api import documents
 from farop_service.api.v2.wire import DATATYPES, TensorMetadata
-from farop_service.engine import Engine, Job, Resident
+from farop_service.engine import Engine, Job
 from farop_service.planner.graph import Input, Verdict
 from farop_service.settings import Settings
 
@@ -58,7 +58,7 @@ class OperatorModel:
         """The protocol has no word for any dtype or any rank, so these are the ones of the operator's example."""
         operator = ops.OPERATORS[self.name]
         job = documents.request_of(operator.example, documents.Reading(self.name, False, False), engine.settings).job
-        inputs = planner_inputs(job)
+        inputs = job.described
         outputs = verdict_on(job, inputs, engine).outputs
         properties = {
             "summary": operator.summary,
@@ -97,12 +97,8 @@ def metadata(name: str, dtype: str, shape: Iterable[int]) -> TensorMetadata:
     return TensorMetadata(name=name, datatype=DATATYPES[dtype], shape=list(shape))
 
 
-def planner_inputs(job: Job) -> dict[str, Input]:
-    return {name: Input(*given.spec) for name, given in job.inputs.items() if not isinstance(given, Resident)}
-
-
 def verdict_on(job: Job, inputs: Mapping[str, Input], engine: Engine) -> Verdict:
-    return planner.validate(replace(job.graph, inputs=inputs), engine.runtime.target, engine.planning.limits)
+    return planner.validate(job.graph_with(inputs), engine.runtime.target, engine.planning.limits)
 
 
 class Catalogue:

@@ -1,6 +1,7 @@
 """The graphs in the --models folder: reading them, serving them as models, and warming them up."""
 
 import contextlib
+import math
 import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,10 +13,10 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from farop.protocol import dtypes, json_codec, models, npy, tensors
 from farop.protocol.errors import Error, Invalid
-from farop_service import logs, ops
+from farop_service import logs, ops, planner
 from farop_service.api import documents
 from farop_service.api.documents import GRAPH, Reading
-from farop_service.api.v2.model import ANY_SIZE, Description, check_outputs, metadata, planner_inputs, verdict_on
+from farop_service.api.v2.model import ANY_SIZE, Description, check_outputs, metadata, verdict_on
 from farop_service.api.v2.wire import DATATYPES
 from farop_service.engine import Engine, Inline, Job, Resident, Visit
 from farop_service.engine.planning import worded
@@ -171,17 +172,14 @@ def _warm_shapes(given: dict[str, list[int]], declared: dict[str, Spec]) -> dict
 
 def _outputs_of(model: SavedModel, engine: Engine) -> dict[str, Spec]:
     """Plans the graph at each warm shape, which must be valid, and at larger ones, which need not be."""
-    constants = planner_inputs(model.template)
-    seen = []
+    seen, by_values = [], False
     for shapes in model.warm_shapes:
         for stretch in (1, *_STRETCHES):
-            inputs = {}
-            for name, spec in model.declared.items():
-                sizes = zip(shapes[name], spec.shape, strict=True)
-                inputs[name] = Input(spec.dtype, tuple(n * stretch if wanted == ANY_SIZE else n for n, wanted in sizes))
-            verdict = verdict_on(model.template, constants | inputs, engine)
+            inputs = _planner_inputs(model, shapes, stretch)
+            verdict = verdict_on(model.template, inputs, engine)
             if not verdict.faults:
                 seen.append(verdict.outputs)
+                by_values |= any(inputs[name].values is not None for name in model.declared)
             elif stretch == 1:
                 faults = "; ".join(f"{fault['path']}: {fault['message']}" for fault in worded(verdict.faults[:5]))
                 tried = ", ".join(f"{name} as {list(shape)}" for name, shape in shapes.items())
@@ -189,9 +187,24 @@ def _outputs_of(model: SavedModel, engine: Engine) -> dict[str, Spec]:
     outputs = {}
     for name, first in seen[0].items():
         each = [set(sizes) for sizes in zip(*(predictions[name].shape for predictions in seen), strict=True)]
-        fixed = [sizes.pop() if len(sizes) == 1 else None for sizes in each]
+        fixed = [sizes.pop() if len(sizes) == 1 and not by_values else None for sizes in each]
         outputs[name] = Spec(first.dtype, tuple(ANY_SIZE if size is None else size for size in fixed))
     return outputs
+
+
+def _planner_inputs(model: SavedModel, shapes: dict[str, Shape], stretch: int) -> dict[str, Input]:
+    """Where planning needs the elements of an input that requests bring, they are ones, as in warming."""
+    inputs = dict(model.template.described)
+    for name, spec in model.declared.items():
+        sizes = zip(shapes[name], spec.shape, strict=True)
+        inputs[name] = Input(spec.dtype, tuple(n * stretch if wanted == ANY_SIZE else n for n, wanted in sizes))
+    for name in planner.value_inputs(model.template.graph_with(inputs)):
+        if isinstance(constant := model.template.inputs.get(name), Inline):
+            values = tensors.view(constant.data, *constant.spec).ravel().tolist()
+        else:
+            values = [1] * math.prod(inputs[name].shape)
+        inputs[name] = inputs[name]._replace(values=tuple(values))
+    return inputs
 
 
 @contextlib.asynccontextmanager
