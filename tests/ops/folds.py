@@ -21,7 +21,7 @@ class Way(NamedTuple):
     def runner(self, monkeypatch):
         if self.launches > 1:
             monkeypatch.setattr(fold_rules, "ONE_LAUNCH_BYTES", 0)
-            monkeypatch.setattr(fold_rules, "MAX_SWEEPS", 3)
+            monkeypatch.setattr(fold_rules, "MAX_SWEEPS", 1)
             monkeypatch.setattr(fold_cpu, "MIN_PART", 1)
             monkeypatch.setattr(fold_cpu, "MIN_STRETCH", 1)
         if self.style == "cpu":
@@ -60,12 +60,11 @@ WAYS = {
 each_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
 
 
-def in_turn(*cases):
-    """Each way with one of the cases, and with the others in the slow suite."""
+def in_turn(*cases, period=None):
+    """Every way with every case. Each case is quick for one way in `period`, and slow for the others."""
+    period = period or len(cases)
     return [
-        pytest.param(
-            way, *case, id="-".join([name, *map(str, case)]), marks=() if turn % len(cases) == n else pytest.mark.slow
-        )
+        pytest.param(way, *case, id="-".join([name, *case]), marks=() if turn % period == n else pytest.mark.slow)
         for turn, (name, way) in enumerate(WAYS.items())
         for n, case in enumerate(cases)
     ]

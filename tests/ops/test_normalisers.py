@@ -24,7 +24,7 @@ def test_softmax_with_masked_and_broken_elements(way, monkeypatch):
         way.check(monkeypatch, "softmax", {"x": x})
 
 
-@pytest.mark.parametrize(("way", "op", "dtype"), in_turn(("log_softmax", "bfloat16"), ("softmax", "float16")))
+@pytest.mark.parametrize(("way", "op", "dtype"), in_turn(("log_softmax", "bfloat16"), ("softmax", "float16"), period=6))
 def test_16_bit_floats_are_rounded_once(way, op, dtype, monkeypatch):
     way.check(monkeypatch, op, {"x": sample(dtype, *way.shape)})
 

@@ -23,7 +23,7 @@ def test_argmax_finds_the_first_of_ties_and_the_first_nan(way, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("way", "op", "dtype"), in_turn(("argmin", "float16"), ("argmax", "uint8"), ("argmin", "int64"))
+    ("way", "op", "dtype"), in_turn(("argmin", "float16"), ("argmax", "uint8"), ("argmin", "int64"), period=8)
 )
 def test_select_last_finds_the_last_of_ties(way, op, dtype, monkeypatch):
     x = (sample("uint8", *way.shape) % 3).astype(dtype)
@@ -40,7 +40,7 @@ def test_every_element_counts_once(way, op, dtype, monkeypatch):
     way.check(monkeypatch, op, {"x": sample(dtype, *way.shape)})
 
 
-@pytest.mark.parametrize(("way", "op"), in_turn(("any",), ("all",)))
+@pytest.mark.parametrize(("way", "op"), in_turn(("any",), ("all",), period=7))
 def test_one_element_decides(way, op, monkeypatch):
     rare = np.random.default_rng(0).random(way.shape) < 0.7 / way.shape[way.axis]
     way.check(monkeypatch, op, {"x": rare if op == "any" else ~rare})
@@ -140,7 +140,7 @@ def test_a_chain_ending_in_argmin_is_one_launch(kernels):
     assert kernels.check_fused({"x": sample("float16", 8, 5, 6, 12)}, nodes, ["y"]) == 1
 
 
-@pytest.mark.parametrize(("way", "op"), in_turn(("sum",), ("softmax",))[::3])
+@pytest.mark.parametrize(("way", "op"), in_turn(("sum",), ("softmax",), period=4)[::3])
 def test_fusing_keeps_every_bit(way, op, monkeypatch):
     nodes = [node("a", "multiply", x1="x", x2="w"), node("b", op, {"axis": way.axis}, x="a"), node("y", "abs", x="b")]
     inputs = {"x": sample("float32", *way.shape), "w": sample("float32", way.shape[-1])}

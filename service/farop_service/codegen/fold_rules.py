@@ -42,12 +42,10 @@ def choose(fold: Fold, target: Target) -> Rows | Tiles | Columns:
     return _tiles(fold, target, fitted) or _rows(fold, target, fitted and tight)
 
 
-def _largest_group(fold: Fold, target: Target) -> int:
-    return _power_of_two_within(min(1024, target.max_group_size, target.local_bytes // (2 * fold.state_bytes)))
-
-
-def _power_of_two_within(number: int) -> int:
-    return 1 << max(number, 1).bit_length() - 1
+def _largest_group(fold: Fold, target: Target, states: int = 1) -> int:
+    """A power of two whose work-items can each put that many states in local memory."""
+    limit = min(1024, target.max_group_size, (target.local_bytes - 1) // (states * fold.state_bytes))
+    return 1 << limit.bit_length() - 1
 
 
 def _batch_for(steps: int, most: int) -> int:
@@ -57,11 +55,11 @@ def _batch_for(steps: int, most: int) -> int:
 
 
 def _parts(fold: Fold, target: Target, groups: int, group: int, sweeps: int) -> int:
-    """Enough to fill the device twice over, if the groups alone would leave much of it idle for long."""
+    """Enough to fill the device several times over, if the groups alone would leave much of it idle for long."""
     resident = target.compute_units * ITEMS_PER_UNIT // group
-    if 2 * groups >= resident or sweeps <= MAX_SWEEPS or fold.x.nbytes <= ONE_LAUNCH_BYTES:
-        return 1
-    return min(2 * resident // groups, sweeps // 2)
+    # A normaliser's sweep is two loads, a store and much arithmetic.
+    brief = sweeps * (5 if fold.normalises else 1) <= MAX_SWEEPS or fold.x.nbytes <= ONE_LAUNCH_BYTES
+    return 1 if brief or 2 * groups >= resident else min(4 * resident // groups, sweeps)
 
 
 def _generic(fold: Fold, target: Target) -> Rows | Columns:
@@ -78,8 +76,10 @@ def _tiles(fold: Fold, target: Target, fitted: bool) -> Tiles | None:
     axes, itemsize = fold.axes, ITEMSIZE[fold.x.dtype]
     cell = 4 if fold.x.dtype.endswith("float16") else itemsize
     group, lanes, row_bytes = min(SMALL_GROUP, target.max_group_size), VECTOR_BYTES // cell, axes.length * cell
-    team = groups_for(row_bytes, ROW_BYTES)
-    if len(axes.extents) > 3 or axes.length * itemsize % VECTOR_BYTES == 0 or team > 1 + fitted or group < team * lanes:
+    team = power_of_two_from(groups_for(axes.length, 80 if cell == 1 else ROW_BYTES // cell)) if fitted else 1
+    if len(axes.extents) > 3 or axes.length * itemsize % VECTOR_BYTES == 0:
+        return None
+    if row_bytes > ROW_BYTES * (2.5 if fitted and cell == 1 else 1 + fitted) or group < team * lanes:
         return None
     if not fitted:
         return Tiles(group, 1, lanes, 8, group * max(8 // axes.length, 1), ROW_BYTES // VECTOR_BYTES)
@@ -110,40 +110,50 @@ def _rows(fold: Fold, target: Target, fitted: bool) -> Rows:
     if fitted and vectors > team * most and lanes > 1:
         most = 32 // lanes if fold.normalises and lanes >= 4 else 4
     group = max(team, min(SMALL_GROUP if fitted else GROUP, largest))
+    if not fitted and fold.normalises and vectors <= 2 * team:
+        most = 2
     batch = _batch_for(groups_for(vectors, team), most) if fitted else most
     parts = _parts(fold, target, groups_for(axes.outputs, group // team), group, groups_for(vectors, team * batch))
     return Rows(group, team, lanes, batch, parts, fitted)
 
 
-def _columns(fold: Fold, target: Target, fitted: bool) -> Columns:
-    axes, itemsize, largest = fold.axes, ITEMSIZE[fold.x.dtype], _largest_group(fold, target)
-    group, items = min(GROUP, largest), target.compute_units * ITEMS_PER_UNIT
-    if (
-        axes.length <= 32
-        and axes.outputs >= 8 * items
-        and axes.inner % 8 == 0
-        and itemsize <= 4
-        and not fold.normalises
-    ):
-        # Wide lanes let a fused producer, such as a resize, share its work among them.
-        return Columns(group, group, 8, 1, _batch_for(axes.length, 4), fitted=True)
-    room = max(target.local_bytes // (2 * group * fold.state_bytes), 1)
-    wanted = min(VECTOR_BYTES // itemsize, 8, _power_of_two_within(room)) if fitted else 1
+def _column_lanes(fold: Fold, fitted: bool, items: int) -> tuple[int, int]:
+    """The neighbouring outputs that a work-item takes as a vector, and how many such columns it takes."""
+    axes, itemsize = fold.axes, ITEMSIZE[fold.x.dtype]
+    if not fitted:
+        return 1, 1
+    # Eight lanes let a fused producer, such as a resize, share its work among them.
+    plenty = 8 <= axes.length <= 32 and axes.outputs >= 8 * items and itemsize <= 4 and not fold.normalises
+    wanted = 8 if plenty and axes.inner % 8 == 0 else min(VECTOR_BYTES // itemsize, 8 if axes.length > 4 else 4)
     lanes = math.gcd(axes.inner, wanted) if itemsize < 4 or axes.inner % wanted == 0 else 1
-    spread = max(min(4 // (itemsize if axes.length > 4 else 1), wanted) // lanes, 1) if axes.inner >= 128 else 1
-    across = groups_for(axes.outputs // lanes, spread)
+    return lanes, 1 if axes.inner < 128 else max((2 if axes.length > 4 else 4) // lanes, 1)
+
+
+def _columns(fold: Fold, target: Target, fitted: bool) -> Columns:
+    axes, items = fold.axes, target.compute_units * ITEMS_PER_UNIT
+    lanes, spread = _column_lanes(fold, fitted, items)
+    largest, across = _largest_group(fold, target, lanes * spread), groups_for(axes.outputs // lanes, spread)
+    group, narrowest = min(GROUP, largest), 8 if fold.x.size <= 16 * items else 16 if lanes >= 4 else 32
     if fold.normalises:
-        # Deep enough to hold every element in a register.
-        most = 32 // (lanes * spread) if fitted else 8
-        depth = power_of_two_from(groups_for(axes.length, min(most, 8)))
+        # Deep enough to hold every element in a register, which saves loading it twice.
+        most = 12 if fitted else 8
+        depth = power_of_two_from(groups_for(axes.length, most))
+        group = min(max(group, depth * narrowest), 2 * GROUP, largest) if fitted else group
     else:
-        most = max(16 // (lanes * spread), 4) if fitted else 8
-        depth = power_of_two_from(min(groups_for(axes.length, 4), groups_for(2 * items, across)))
-    width = min(max(group // depth, min(32 if fold.x.size > 16 * items else 8, axes.inner // lanes)), group)
-    if groups_for(across, width) * group < items and axes.length > 4 * most * (group // width):
-        group = min(largest, _power_of_two_within(room // (lanes * spread)) * group)
-    fitted &= fold.normalises or axes.length <= 64
-    batch = _batch_for(groups_for(axes.length, group // width), most) if fitted else most
-    sweep = group // width * batch
-    parts = _parts(fold, target, groups_for(across, width), group, groups_for(axes.length, sweep))
-    return Columns(group, width, lanes, spread, batch, parts, fitted)
+        most = 8 if not fitted else 4 if lanes * spread > 2 else 12 if axes.length <= 64 else 16 // spread
+        busy = 2 * items if axes.length > 32 else items // 4
+        depth = power_of_two_from(min(groups_for(axes.length, 4), groups_for(busy, across)))
+    if axes.length >= GROUP and axes.inner < narrowest * lanes:
+        width = axes.inner // lanes  # Then the group's loads are one unbroken stretch.
+    else:
+        width = max(group // depth, min(narrowest, axes.inner // lanes))
+    width, fitted = min(width, group), fitted and (fold.normalises or axes.length <= 64)
+
+    def shaped(group: int) -> Columns:
+        steps = groups_for(axes.length, group // width)
+        batch = _batch_for(steps, most) if fitted else most
+        parts = _parts(fold, target, groups_for(across, width), group, groups_for(steps, batch))
+        return Columns(group, width, lanes, spread, batch, parts, fitted)
+
+    idle = groups_for(across, width) * group < items and axes.length > 4 * most * (group // width)
+    return shaped(largest) if idle and shaped(largest).parts == 1 else shaped(group)
