@@ -8,6 +8,7 @@ from benchmarks.kernels.cells import Cell, Tensor
 
 REPEATS = 7
 ENOUGH_MS = 30
+TOO_SLOW_MS = 400
 PEER_SLACK = 10
 """Peers sum in their inputs' precision, or in any order, so they are allowed this many times farop's error."""
 
@@ -19,7 +20,7 @@ class Wrong(Exception):
 def median_ms(once: Callable[[], float]) -> float:
     """Of several runs, but fewer for a slow one. The caller has run it before, to check it."""
     times = [once()]
-    while len(times) < REPEATS and sum(times) < ENOUGH_MS:
+    while len(times) < REPEATS and sum(times) < (ENOUGH_MS if len(times) >= 3 else TOO_SLOW_MS):
         times.append(once())
     return statistics.median(times)
 

@@ -1,6 +1,7 @@
 """Runs cells: plan, build, check, then time farop and its peers. A cell that fails is recorded, and the run goes on."""
 
 import datetime
+import importlib.metadata
 import multiprocessing
 import os
 import time
@@ -61,8 +62,15 @@ def measure(
             rows[cell.name]["errors" if isinstance(outcome, str) else "ms"][peer] = outcome
     except KeyboardInterrupt:
         results["interrupted"] = True
+    if "cupy" in peers:
+        results["versions"]["cupy"] = _installed_cupy()
     results["seconds"] = {"preparing": ready - started, "measuring": time.perf_counter() - ready}
     return results | {"cells": [row for row in rows.values() if "seconds" in row or row["errors"]]}
+
+
+def _installed_cupy() -> str:
+    """Its distribution is named after the version of CUDA."""
+    return next((each.version for each in importlib.metadata.distributions() if each.name.startswith("cupy")), "none")
 
 
 def _open_bench(peers: Sequence[str]) -> Any:

@@ -97,6 +97,16 @@ def _timings(rows: list[Row]) -> str:
     return _table(["cell", "farop, ms", "best peer", "its ms", "speed"], map(line, rows))
 
 
+def _jobs(rows: list[Row]) -> str:
+    peers = [peer for peer in NAMES if peer != "copy" and any(peer in row["ms"] for row in rows)]
+
+    def beside(row: Row, peer: str) -> str:
+        return f"{row['ms'][peer]:.3g} ({targets.speedup(row, peer):.2f}x)" if peer in row["ms"] else ""
+
+    lines = [[f"`{row['name']}`", f"{row['ms']['farop']:.3g}", *(beside(row, peer) for peer in peers)] for row in rows]
+    return _table(["ms", "farop", *(NAMES[peer] for peer in peers)], lines)
+
+
 def _section(results: Results) -> list[str]:
     device = results["device"]
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
@@ -118,7 +128,7 @@ def _section(results: Results) -> list[str]:
             f"included. Programs compiled for 1,000 new shapes: {programs}."
         )
     if jobs := [row for row in timed if row["name"].startswith("jobs/")]:
-        parts += ["### The example jobs", _timings(jobs)]
+        parts += ["### The example jobs", _jobs(jobs)]
     parts += ["### Where farop loses", f"{len(losses)} of {len(timed)} cells are under {LOSES_UNDER}x their best peer."]
     parts += [_timings(losses)] if losses else []
     if failed := [f"`{row['name']}` ({', '.join(row['errors'])})" for row in results["cells"] if row["errors"]]:
@@ -137,7 +147,7 @@ def draw(runs: list[Results]) -> None:
 
     figure = Figure(figsize=(1.5 + 5 * len(runs), 5), layout="constrained")
     names = list(dict.fromkeys(family for results in runs for family in _families(results)))
-    ticks = [0.25, 0.5, 1, 2, 4, 8, 16, 32]
+    ticks = [0.25, 1, 2, 4, 16, 64]
     for axes, results in zip(figure.subplots(1, len(runs), sharey=True, squeeze=False)[0], runs, strict=True):
         for family, rows in _families(results).items():
             if ratios := [ratio for ratio in _ratios(rows, "best") if ratio]:
