@@ -19,10 +19,11 @@ from farop_service.codegen.scalar import VALUE_TYPE, Reader, Scalar
 T = TypeVar("T")
 
 THIN = 4
-"""A GPU reads a matrix straight from memory if the other factor has at most this many rows or columns."""
+CORES_THIN = 2
 CPU_THIN = 3
+"""A matrix is read straight from memory if the other factor has at most this many rows or columns."""
 TINY = 256
-"""And so it does if each matrix of a batch has at most this many results."""
+"""On a GPU it is, too, if each matrix of the result has at most this many elements."""
 
 
 def lower_product(region: Region, product: Product) -> None:
@@ -40,9 +41,10 @@ def _lower_sums(region: Region, product: Product) -> Partials | None:
     is_empty = 0 in product.left.shape + product.right.shape
     if is_empty or not region.tuned or not usable_tiles(product, target):
         return lower_dots(region, product)
-    if thin <= THIN or product.rows * product.columns <= TINY:
+    on_cores = suits_cores(product, target)
+    if thin <= (CORES_THIN if on_cores and product.taps == 1 else THIN) or product.rows * product.columns <= TINY:
         return lower_dots(region, thin_side_left)
-    return (lower_cores if suits_cores(product, target) else lower_tiles)(region, product)
+    return (lower_cores if on_cores else lower_tiles)(region, product)
 
 
 def _total_of(partials: Partials) -> Product:

@@ -1,5 +1,6 @@
 """Products of 16-bit floats on tensor cores, which take both factors as aligned chunks straight from memory."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -32,6 +33,10 @@ HOPPER_TILES = (
     Tile(64, 64, 64, 4, 1, 0.79, 4),
 )
 RATE = 1_520_000
+REALIGN_READS = 1024
+REALIGN_WORK = 1 << 32
+"""Rows that start in the middle of a 32-byte sector halve the speed. A factor like that is copied if each element is
+read this often, in a product of this many multiplications."""
 
 
 def suits_cores(product: Product, target: Target) -> bool:
@@ -64,7 +69,9 @@ def _in_chunks(region: Region, product: Product, factor: Factor, outers: int) ->
     """The factor where it lies if that will do, and else a copy."""
     any_way = product.taps == 1
     walk = Walk(not any_way or runs_along_depth(region, product, factor, outers), CHUNK)
-    whole = (product.channels if walk.along_depth else outers) % CHUNK == 0
+    work = product.results * product.depth
+    is_hot = work >= max(REALIGN_WORK, REALIGN_READS * math.prod(factor.shape))
+    whole = (product.channels if walk.along_depth else outers) % (2 * CHUNK if is_hot else CHUNK) == 0
     if whole and _is_plain_chunk(sample_piece(region, product, factor, outers, walk)):
         return factor, walk
     if walk.along_depth or factor.outer_axis is None:

@@ -100,7 +100,8 @@ def repacked(region: Region, factor: Factor, axis: int) -> Factor:
     Up to four vectors stay together, as a tile reads them. Otherwise the copy keeps to the tensor's own order.
     """
     lanes, extent, ctype = factor.vector, factor.shape[axis], STORED_TYPE[factor.dtype]
-    count = groups_for(extent, lanes)
+    # Long rows start on a cache line.
+    count = groups_for(extent, 8 * lanes) * 8 if extent > 32 * lanes else groups_for(extent, lanes)
     together = math.gcd(count, 4)
     shape = (*factor.shape[:axis], count // together, *factor.shape[axis + 1 :], together)
     vectors = math.prod(shape)

@@ -22,27 +22,30 @@ class Tile(NamedTuple):
     across: int
     """The group, in work-items; for tensor cores, in warps."""
     speed: float = 1.0
-    """Its measured rate on a full device, relative to the best tile's."""
+    """Its rate on a full H100, as a multiple of RATE."""
     resident: int = 2
-    """The groups that a compute unit needs to reach that rate."""
+    """The groups that a compute unit runs at once."""
+    vacancy: float = 1 / 12
+    """What each of those places costs when it is empty, in groups: those that remain cannot hide their waits."""
 
 
 NARROW_TILES = (
-    Tile(128, 128, 16, 8, 16, 1.0, 2),
-    Tile(128, 64, 16, 8, 16, 0.94, 3),
+    Tile(128, 128, 16, 8, 16, 1.0, 2, vacancy=0.6),
+    Tile(128, 64, 16, 8, 16, 0.92, 3),
     Tile(64, 128, 16, 8, 16, 0.88, 3),
-    Tile(64, 64, 16, 16, 8, 0.81, 5),
+    Tile(64, 64, 16, 8, 16, 0.83, 5),
     Tile(128, 32, 16, 16, 8, 0.82, 5),
     Tile(32, 128, 16, 4, 32, 0.82, 5),
-    Tile(16, 128, 16, 4, 32, 0.61, 7),
+    Tile(128, 16, 16, 32, 4, 0.55, 7, vacancy=0.15),
+    Tile(16, 128, 16, 4, 32, 0.61, 7, vacancy=0.15),
     Tile(32, 32, 16, 8, 8, 0.55, 12),
 )
-WIDE_TILES = (Tile(64, 64, 8, 16, 8, 1.0, 3), Tile(32, 32, 16, 8, 8, 0.6, 6))
+WIDE_TILES = (Tile(128, 64, 8, 8, 16, 0.45, 2), Tile(64, 64, 8, 8, 16, 0.37, 3), Tile(32, 32, 16, 8, 8, 0.19, 8))
 """For sums of eight bytes."""
 SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 MIN_PART = 64
 RATE = 174_000
-"""Multiply-adds in a microsecond on one compute unit, with the best tile."""
+"""Multiply-adds in a microsecond on one compute unit."""
 
 
 def choose(product: Product, target: Target, tiles: Sequence[Tile], rate: float) -> tuple[Tile, int]:
@@ -52,8 +55,8 @@ def choose(product: Product, target: Target, tiles: Sequence[Tile], rate: float)
         tile, parts = choice
         blocks = parts * product.batches * groups_for(product.rows, tile.rows)
         per_unit = groups_for(blocks * groups_for(product.columns, tile.columns), target.compute_units)
-        # A unit with too few groups cannot hide its waits, and each group fills and drains its pipeline.
-        load = per_unit + max(tile.resident - per_unit, 0) / 12
+        load = per_unit + -per_unit % tile.resident * tile.vacancy
+        # Each group also fills and drains its pipeline, which its neighbours partly hide.
         terms = (groups_for(product.depth, parts * tile.step) + 8 / tile.resident) * tile.step
         adding_up = 7 + parts * product.results / (4000 * target.compute_units) if parts > 1 else 0
         return load * tile.rows * tile.columns * terms / (tile.speed * rate) + adding_up
