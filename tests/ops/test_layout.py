@@ -121,3 +121,17 @@ def test_aligned_views_load_whole_vectors():
     graph = operator_graph("batch_to_space", {"x": sample("float16", 8, 3, 64, 64)}, block=[2, 2])
     (launch,) = Runner("twin").plan(graph).launches
     assert launch.source.count("*(global const uint2 *)") == 2
+
+
+def test_positions_beyond_32_bits(kernels):
+    """The large tensor is only ever an index map, so this needs no memory."""
+    x, side, step = sample("float32", 1009), 1009 * 2003, 30_011
+    nodes = chain(
+        ("broadcast_to", {"shape": [side * 2003, 1009]}),
+        ("reshape", {"shape": [side, side]}),
+        "transpose",
+        ("pad", {"pad_width": [[0, 0], [5, 0]], "mode": "wrap"}),
+        ("slice", {"starts": [0, 0], "ends": [None, None], "steps": [step, step]}),
+    )
+    rows, columns = np.arange(0, side, step), (np.arange(0, side + 5, step) - 5) % side
+    assert np.array_equal(kernels.run_graph({"x": x}, nodes, ["y"])["y"], x[(columns * side + rows[:, None]) % 1009])

@@ -112,7 +112,7 @@ class Index:
         return (Expr("int", "(uidx){} < (uidx){}", self.expr, self.scope.constant(extent).expr),)
 
     def __abs__(self) -> "Index":
-        return self.scope.opaque(Expr("idx", "{0} < 0 ? -{0} : {0}", self.expr), 0, max(self.high, -self.low))
+        return self.scope.opaque(Expr("idx", "(idx)abs({})", self.expr), 0, max(self.high, -self.low))
 
     def __radd__(self, other: int) -> "Index":
         return self + other

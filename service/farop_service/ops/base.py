@@ -171,7 +171,7 @@ class Operator(Generic[P]):
         return Access()
 
     def work(self, call: Call[P]) -> int:
-        """Roughly the number of scalar operations."""
+        """Roughly the number of scalar operations in the launches of `lower`."""
         return call.output.size
 
     def index_rule(self, call: Call[P]) -> IndexRule | None:

@@ -37,8 +37,10 @@ class Group:
 
     @property
     def work(self) -> int:
-        span = max(value.spec.size for value in (*self.members, *self.stores))
-        return span * self.weight + sum(member.op.work(member.call) for member in self.members)
+        """Inline nodes run once for each element that is stored or that the anchor reads, whatever their own size."""
+        read = self.anchor.operands.values() if self.anchor else ()
+        span = max(value.spec.size for value in (*self.stores, *read))
+        return span * self.weight + (self.anchor.op.work(self.anchor.call) if self.anchor else 0)
 
 
 @dataclass
