@@ -176,7 +176,8 @@ INLINE State merge(State a, State b)
     const Total count = a.count + b.count, share = b.count * TYPED(reciprocal, Total)(count > 0 ? count : 1);
     const Total from = a.count > 0 ? a.centre : b.centre, offset = a.count > 0 ? a.offset : b.offset;
     const Total gap = (b.centre - from) + (b.offset - offset), shift = fma(gap, share, offset), centre = from + shift;
-    const State state = {count, centre, shift - (centre - from), fma(gap * share * a.count, gap, a.squares + b.squares)};
+    const Total squares = fma(gap * share * a.count, gap, a.squares + b.squares);
+    const State state = {count, centre, shift - (centre - from), squares};
     return state;
 }
 

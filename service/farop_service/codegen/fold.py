@@ -1,5 +1,5 @@
 """A fold turns each set of elements along some axes into one state. A reduction stores a result for each state; a
-normaliser uses it to rescale the elements. This module describes folds, and `fold_gpu` and `fold_cpu` launch them."""
+normaliser uses it to rescale the elements. This module describes folds, and `fold_rules.lower_fold` launches them."""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence

@@ -1,4 +1,7 @@
-"""Chooses how to launch a fold. The choice fixes the order of a sum, so it looks only at shape, dtype and Target."""
+"""Chooses how to launch a fold. The choice fixes the order of a sum, so it looks only at shape, dtype and Target.
+
+The numbers come from sweeps on an H100. `most` is the largest batch: what a work-item loads before it waits.
+"""
 
 import math
 
@@ -57,8 +60,9 @@ def _batch_for(steps: int, most: int) -> int:
 def _parts(fold: Fold, target: Target, groups: int, group: int, sweeps: int) -> int:
     """Enough to fill the device several times over, if the groups alone would leave much of it idle for long."""
     resident = target.compute_units * ITEMS_PER_UNIT // group
-    # A normaliser's sweep is two loads, a store and much arithmetic.
-    brief = sweeps * (5 if fold.normalises else 1) <= MAX_SWEEPS or fold.x.nbytes <= ONE_LAUNCH_BYTES
+    # A normaliser loads twice, stores, and does much arithmetic.
+    cost = 5 if fold.normalises else 1
+    brief = sweeps * cost <= MAX_SWEEPS or fold.x.nbytes * cost <= ONE_LAUNCH_BYTES
     return 1 if brief or 2 * groups >= resident else min(4 * resident // groups, sweeps)
 
 
@@ -76,13 +80,16 @@ def _tiles(fold: Fold, target: Target, fitted: bool) -> Tiles | None:
     axes, itemsize = fold.axes, ITEMSIZE[fold.x.dtype]
     cell = 4 if fold.x.dtype.endswith("float16") else itemsize
     group, lanes, row_bytes = min(SMALL_GROUP, target.max_group_size), VECTOR_BYTES // cell, axes.length * cell
-    team = power_of_two_from(groups_for(axes.length, 80 if cell == 1 else ROW_BYTES // cell)) if fitted else 1
     if len(axes.extents) > 3 or axes.length * itemsize % VECTOR_BYTES == 0:
         return None
-    if row_bytes > ROW_BYTES * (2.5 if fitted and cell == 1 else 1 + fitted) or group < team * lanes:
-        return None
     if not fitted:
-        return Tiles(group, 1, lanes, 8, group * max(8 // axes.length, 1), ROW_BYTES // VECTOR_BYTES)
+        suits = row_bytes <= ROW_BYTES and group >= lanes
+        return Tiles(group, 1, lanes, 8, group * max(8 // axes.length, 1), ROW_BYTES // VECTOR_BYTES) if suits else None
+    elements_each, longest = (80, 400) if cell == 1 else (ROW_BYTES // cell, 2 * ROW_BYTES // cell)
+    team = power_of_two_from(groups_for(axes.length, elements_each))
+    # Every tile must start on a whole vector.
+    if axes.length > longest or group // team < lanes:
+        return None
     rows, steps = group // team * max(64 // row_bytes, 1), groups_for(axes.length, team)
     batch = _batch_for(steps, BATCHES[-1]) if steps <= BATCHES[-1] else 8
     return Tiles(group, team, lanes, batch, rows, groups_for(rows * axes.length, group * lanes), fitted)
