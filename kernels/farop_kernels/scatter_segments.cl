@@ -148,15 +148,15 @@ INLINE void join_pieces(PARAMS, local VALUE (*sums)[GROUP], local KEY *keys)
     Sum sum = {{0}};
     KEY found = NO_KEY;
     bool goes_on = active && looks_back;
-    for (idx at = piece - join_teams; goes_on && at >= 0; at -= LOOK_BACK * join_teams) {
-        Sum earlier[LOOK_BACK];
-        KEY last_keys[LOOK_BACK];
-        UNROLLED for (int j = 0; j < LOOK_BACK; j++) {
+    for (idx at = piece - join_teams; goes_on && at >= 0; at -= BATCH * join_teams) {
+        Sum earlier[BATCH];
+        KEY last_keys[BATCH];
+        EACH_ROW {
             const idx other = max(at - j * join_teams, (idx)0);
             last_keys[j] = ENTRIES[(other + 1) * span - 1].x;
             earlier[j] = TAIL(other);
         }
-        UNROLLED for (int j = 0; j < LOOK_BACK; j++) {
+        EACH_ROW {
             goes_on = at >= j * join_teams && last_keys[j] == entering;
             EACH_LANE {
                 const VALUE more = combine(FUNCTION, earlier[j].of[lane], sum.of[lane]);

@@ -8,7 +8,7 @@ from farop_service.codegen.kernel import Kernel, groups_for, power_of_two_from
 from farop_service.codegen.region import Region
 from farop_service.plan import Target
 
-MAX_RANKED = 32768
+MAX_RANKED = 16384
 """Up to this many entries, having every group read every key is quicker than the launches of a radix sort."""
 MIN_SHARE, MAX_SHARE = 32, 256
 WIDE_GROUP = 1024
@@ -50,6 +50,7 @@ class Sorted(NamedTuple):
 Source = Callable[[str], Kernel]
 """Makes a kernel that ends in the named skeleton, and provides these before it:
 
+- the size `count`;
 - `key_of(ARGS, n)` and `payload_of(ARGS, n)`, the halves of entry `n`;
 - `accept(ARGS, n, key)`, which is called once for each entry;
 - `prepare(ARGS)`, which every work-item calls once.
@@ -94,24 +95,28 @@ def _by_radix(region: Region, source: Source, entered: Pointer, key: Key, key_bi
     descents, unsorted = region.scratch("uint", 4, groups), region.scratch("uint", 4, 1)
     entries, spare = entered, region.scratch(entered.ctype, entered.itemsize, count)
 
-    def step(name: str, group: int, **buffers: Pointer) -> Kernel:
-        kernel = source("sort_radix") if name == "enter" else Kernel(region, "sort_radix", **key.macros)
+    def step(name: str, number: int, group: int, **buffers: Pointer) -> Kernel:
+        if name == "enter":
+            kernel = source("sort_radix")
+        else:
+            kernel = Kernel(region, "sort_radix", **key.macros)
+            kernel.sizes(count=count)
         kernel.define(**{f"STEP_IS_{name}": 1}, GROUP=group, DIGIT_BITS=bins.bit_length() - 1, BATCH=BATCH)
         kernel.buffers(counts=counts, **buffers)
-        kernel.sizes(stretch=stretch, groups=groups, bundle=bundle, bundles=bundles, digit_mask=(1 << digit_bits) - 1)
-        kernel.sizes(digit_shift=number * digit_bits, **({} if name == "enter" else {"count": count}))
+        kernel.sizes(stretch=stretch, groups=groups, bundle=bundle, bundles=bundles)
+        kernel.sizes(digit_shift=number * digit_bits, digit_mask=(1 << digit_bits) - 1)
         return kernel
 
     for number in range(passes):
         if number == 0:
-            step("enter", counters, entries=entries, descents=descents).launch("sort_count", groups, counters)
+            kernel = step("enter", number, counters, entries=entries, descents=descents)
         else:
-            step("count", counters, entries=entries, unsorted=unsorted).launch("sort_count", groups, counters)
+            kernel = step("count", number, counters, entries=entries, unsorted=unsorted)
+        kernel.launch("sort_count", groups, counters)
         if bundle > 1:
-            step("add", movers, bundled=bundled).launch("sort_add_counts", bundles * bins // movers, movers)
-        kernel = step(
-            "move", movers, bundled=bundled, entries=entries, moved=spare, descents=descents, unsorted=unsorted
-        )
+            step("add", number, movers, bundled=bundled).launch("sort_add_counts", bundles * bins // movers, movers)
+        kernel = step("move", number, movers, bundled=bundled, descents=descents, unsorted=unsorted)
+        kernel.buffers(entries=entries, moved=spare)
         kernel.define(ITEMS=tile // movers)
         kernel.launch("sort_move", groups, movers)
         entries, spare = spare, entries

@@ -39,8 +39,9 @@ class Scatter(Operator[ScatterParams]):
     doc = """`data` with `updates` combined into the slices that `indices` names, as ONNX's ScatterND.
 
 The last axis of `indices` holds tuples of `k` indices, and `updates` has the shape
-`indices.shape[:-1] + data.shape[k:]`. Floats are summed in an order that the indices and shapes fix, so the bits are
-the same every time, in place or not. 16-bit floats are summed in float32 and rounded once."""
+`indices.shape[:-1] + data.shape[k:]`. Floats are summed or multiplied in an order that the indices and shapes fix, so
+the bits are the same every time, in place or not. That order is not always NumPy's, so a partial result may overflow
+where NumPy's would not. 16-bit floats are combined in float32 and rounded once."""
     inputs = Operand("data", optional=True), Operand("indices", dtypes=INTEGERS), Operand("updates")
     params = ScatterParams
     example = example({"function": "add"}, data=[1, 2, 3], indices=("int32", [[0], [2], [0]]), updates=[10, 20, 30])

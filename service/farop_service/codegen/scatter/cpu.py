@@ -18,7 +18,7 @@ def lower_on_cpu(job: Job) -> None:
     items = max(groups_for(job.slots, stretch), 1)
 
     kernel = job.kernel("scatter_cpu", CHAINED=int(chained), ALONE=int(alone), EPILOGUE=int(region.has_epilogue))
-    kernel.define(RUNS=int(region.tuned and job.function != "update"))
+    kernel.define(RUNS=int(region.tuned and job.function not in ("update", "mul")))
     if region.has_epilogue:
         kernel.buffers(table=region.scratch(job.stored_type, job.itemsize, region.result.size))
         job.add_result(kernel)

@@ -9,9 +9,9 @@ MAX_WIDTH = 32
 MAX_CHUNK = 32
 GROUPS_PER_UNIT = 8
 """Chunks grow only once each compute unit has this many groups."""
-JOIN_WIDTH = 4
-FINISH_BATCH = 4
-LOOK_BACK = 8
+JOIN_WIDTH = 2
+"""Narrow teams spread the join of a hot slot over more groups."""
+FINISH_BATCH = 8
 MAX_SLOTS_PER_UPDATE = 8
 """With more, copying the whole table first is as quick as marking which rows need no copy."""
 
@@ -71,6 +71,5 @@ def lower_by_sorting(job: Job) -> None:
     if join_groups or copy_groups:
         kernel = stage(FINISH_BATCH, finish=True)
         kernel.sizes(join_width=join.width, join_teams=join.count, join_blocks=join.blocks, join_groups=join_groups)
-        kernel.define(LOOK_BACK=LOOK_BACK)
         kernel.sizes(span=count * chunk)
         kernel.launch("scatter_finish", join_groups + copy_groups, group)
