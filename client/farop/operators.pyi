@@ -438,8 +438,9 @@ class Operators:
         """`data` with `updates` combined into the slices that `indices` names, as ONNX's ScatterND.
 
         The last axis of `indices` holds tuples of `k` indices, and `updates` has the shape `indices.shape[:-1] +
-        data.shape[k:]`. Floats are summed in an order that the indices and shapes fix, so the bits are the same
-        every time, in place or not. 16-bit floats are summed in float32 and rounded once.
+        data.shape[k:]`. Floats are summed or multiplied in an order that the indices and shapes fix, so the bits
+        are the same every time, in place or not. That order is not always NumPy's, so a partial result may
+        overflow where NumPy's would not. 16-bit floats are combined in float32 and rounded once.
 
         function: How an update meets what is there. With `update` the last duplicate wins. In `min` and `max`
         NaN wins. Integers wrap. On bool, `add` is or and `mul` is and.
