@@ -177,3 +177,14 @@ def test_host_memory_follows_the_tensors(start_server, on_gpu, chunked):
     before = peak()
     negate(ramp(64 * MIB))
     assert peak() - before < (32 if on_gpu else 160) * MIB
+
+
+@pytest.mark.slow
+def test_many_inputs_do_not_pin_memory_for_each(start_server):
+    fresh = start_server("--staging")
+    x = ramp(300_000)
+    inputs = {f"x{i}": spec(x, offset=4 * i) for i in range(40)}
+    request = framed({"inputs": inputs, "nodes": [], "outputs": list(inputs)}, ramp(x.nbytes + 4 * 39).tobytes())
+    got = wire.outputs(fresh.http.post("/v1/graphs/run", **request))
+    assert all(np.array_equal(got[f"x{i}"], x + i) for i in range(40))
+    assert fresh.metric("farop_host_memory_bytes", kind="pinned") <= 48 * MIB

@@ -7,6 +7,7 @@ import math
 import secrets
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any
 
 from starlette.types import Message, Receive, Scope, Send
@@ -97,6 +98,9 @@ class Call:
     ) -> None:
         """Sends pieces without a copy, each when the peer has taken the one before."""
         await self._start(200, content_type, length, headers)
+        if self._connection is not None:
+            self._connection.wait_for_every_byte(True)
+            self.visit.on_close(partial(self._connection.wait_for_every_byte, False))
         async for piece in pieces:
             self.visit.check_present()
             body = piece if self._connection else bytes(piece)  # ASGI promises only that bytes will do.

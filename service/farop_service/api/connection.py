@@ -158,6 +158,11 @@ class Connection(asyncio.BufferedProtocol):
         if cycle.scope["state"] is scope["state"] and scope["method"] != "HEAD" and not cycle.response_started:
             cycle.transport = _Cork(cycle)  # type: ignore[assignment]
 
+    def wait_for_every_byte(self, wanted: bool) -> None:
+        """Makes a send wait until nothing is left unsent, for the transport keeps views and not copies. TLS copies."""
+        if self._http.scheme == "http" and not self._lost:
+            self._http.transport.set_write_buffer_limits(0 if wanted else None)
+
     def can_receive_into(self, scope: Scope) -> bool:
         """Whether the next byte of this request's body is the next one on the socket."""
         cycle = self._http.cycle
@@ -204,9 +209,6 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._http.connection_made(transport)  # type: ignore[arg-type]
-        if self._http.scheme == "http":
-            # The transport keeps views of what is unsent, so a request must hold its tensors until that is nothing.
-            self._http.transport.set_write_buffer_limits(0)
         self._check_later()
 
     def connection_lost(self, exc: Exception | None) -> None:

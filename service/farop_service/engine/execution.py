@@ -25,10 +25,13 @@ from farop_service.engine.residents import Tensor
 from farop_service.engine.visit import Visit
 from farop_service.plan import Plan, Spec
 from farop_service.planner.graph import Input
-from farop_service.runtime import Buffer, Completion, Contents, finish, footprint, reader_of
+from farop_service.runtime import Buffer, Completion, Contents, ReadInto, finish, footprint, reader_of
 
 if TYPE_CHECKING:
     from farop_service.engine.engine import Engine
+
+_UPLOADS_AT_ONCE = 8
+"""Each holds a pinned chunk."""
 
 
 class Execution:
@@ -124,22 +127,25 @@ class Execution:
         await self.engine.reserve(more_bytes, self.visit)
         self.visit.lap("queue")
 
-        take, upload = self.runtime.pool.take, self.runtime.transfers.upload
         if payload is not None:
             for offset, nbytes, sharers in spans:
-                buffer = take(nbytes)
                 if nbytes and offset:
                     await payload.skip_to(offset)
-                if nbytes and (copy := await upload(buffer, payload.read_into)):
-                    self.uploads.append(copy)
+                buffer = await self._upload(nbytes, payload.read_into)
                 for name in sharers:
                     self.buffers[name] = buffer
             await payload.finish()
         for name in in_memory:
-            buffer = self.buffers[name] = take(len(self.memory[name]))
-            if copy := await upload(buffer, reader_of(self.memory[name])):
-                self.uploads.append(copy)
+            self.buffers[name] = await self._upload(len(self.memory[name]), reader_of(self.memory[name]))
         self.visit.lap("receive")
+
+    async def _upload(self, nbytes: int, read_into: ReadInto) -> Buffer:
+        if len(self.uploads) >= _UPLOADS_AT_ONCE:
+            await self.settle_uploads()
+        buffer = self.runtime.pool.take(nbytes)
+        if copy := await self.runtime.transfers.upload(buffer, read_into):
+            self.uploads.append(copy)
+        return buffer
 
     async def settle_uploads(self) -> None:
         while self.uploads:

@@ -90,8 +90,6 @@ class Residents:
         tensor = Tensor(f"{self._prefix}-{secrets.token_hex(16)}", tenant, spec, buffer, ttl, time.monotonic() + ttl)
         self._tensors[tensor.id] = tensor
         self._account(tensor, +1)
-        if len(self._deadlines) > 2 * len(self._tensors) + 1024:
-            self._deadlines = sorted((live.deadline, live.id) for live in self._tensors.values())
         self.schedule(tensor)
         return tensor
 
@@ -135,6 +133,8 @@ class Residents:
 
     def schedule(self, tensor: Tensor) -> None:
         """Needed when a deadline is set or brought forward."""
+        if len(self._deadlines) > 2 * len(self._tensors) + 1024:
+            self._deadlines = sorted((live.deadline, live.id) for live in self._tensors.values())
         heapq.heappush(self._deadlines, (tensor.deadline, tensor.id))
         if self._deadlines[0][1] == tensor.id:
             self._set_alarm()
