@@ -1,8 +1,8 @@
 // Primitives for products of 16-bit floats: copies to local memory that run in the background, and the multiplication
 // of one stage. Each has a portable twin. HALF is float16 or bfloat16.
 //
-// A stage holds STEP terms of both factors, as chunks of eight neighbours. A warp's sums are fragments of 16 rows by
-// 8 columns, of which lane n has the rows n / 4 and n / 4 + 8, and the columns 2 * (n % 4) and the next.
+// A stage holds STEP terms (32 or 64) of both factors, as chunks of eight neighbours. A warp's sums are fragments of
+// 16 rows by 8 columns, of which lane n has the rows n / 4 and n / 4 + 8, and the columns 2 * (n % 4) and the next.
 
 #define FRAGMENTS_DOWN (BLOCK_ROWS / DOWN / 16)
 #define FRAGMENTS_ACROSS (BLOCK_COLUMNS / ACROSS / 8)
@@ -63,7 +63,7 @@ INLINE void end_batch_of_copies(void) {}
 INLINE ulong descriptor(int side, local const uint4 *stage, uint outer, uint term)
 {
     const uint row_chunks = OF(side, ALONG_DEPTH) ? DEPTH_CHUNKS : 8;
-    const uint shuffle = row_chunks == 8 ? 1 : row_chunks == 4 ? 2 : 3;
+    const uint shuffle = row_chunks == 8 ? 1 : 2;
     const uint address = local_address(stage) / 16 + chunk_of(side, outer, term);
     return upsample(8 * row_chunks | shuffle << 30, address + (STEP * 8 << 16));
 }

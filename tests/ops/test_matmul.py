@@ -148,7 +148,7 @@ def test_a_layer_is_one_launch(kernels):
 @slow
 def test_nodes_fuse_onto_a_split_sum(on_cores):
     inputs = operands("float16", (24, 2000), (2000, 32)) | {"bias": sample("float16", 32)}
-    assert on_cores.check_fused(inputs, LAYER, ["p", "y"]) == 2
+    assert on_cores.with_target(compute_units=64).check_fused(inputs, LAYER, ["p", "y"]) == 2
 
 
 def test_infinities_stay_in_their_own_rows_and_columns(kernels):
