@@ -98,5 +98,6 @@ def test_a_public_address_gets_a_token(start_server):
     assert len(token) >= 32 and token not in public.log
 
 
+@pytest.mark.slow
 def test_no_auth_does_not_switch_off_a_given_token(start_server):
     refusal(start_server("--no-auth", "--token", "t").http.get("/v1/device"), 401)

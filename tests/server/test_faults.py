@@ -129,6 +129,7 @@ def test_sigterm_drains(start_server):
     assert leaving.process.wait(30) == 0
 
 
+@pytest.mark.slow
 def test_a_hung_kernel_does_not_hold_up_the_exit(start_server, faults):
     leaving = start_server("--drain-timeout", 1, **faults.options)
     with Peer(leaving) as peer, faults.hanging() as hung:

@@ -68,6 +68,7 @@ def test_no_driver(on_pocl, start_server):
         start_server("--device", "cpu", env={"POCL_DEVICES": "none"})
 
 
+@pytest.mark.slow
 def test_no_linker(on_pocl, start_server):
     without_gcc = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs none /usr/lib/gcc && exec "$@"', "-"]
     if not shutil.which("unshare") or subprocess.run([*without_gcc, "true"], capture_output=True).returncode:
@@ -76,6 +77,7 @@ def test_no_linker(on_pocl, start_server):
         start_server(program=[*without_gcc, sys.executable, "-m", "farop_service"])
 
 
+@pytest.mark.slow
 def test_a_home_that_cannot_be_written(on_pocl, start_server, tmp_path):
     (tmp_path / "file").touch()  # Even root can make no folder inside a file.
     wire.assert_works(
@@ -90,8 +92,9 @@ def test_four_servers_on_one_empty_cache(on_pocl, start_server, tmp_path):
         list(pool.map(wire.assert_works, servers))
 
 
-@pytest.mark.parametrize("pattern", ["*.so", pytest.param("*.bc", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("damage", ["cut", pytest.param("zeroed", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("pattern", ["*.so", "*.bc"])
+@pytest.mark.parametrize("damage", ["cut", "zeroed"])
 def test_a_damaged_cache_costs_only_time(on_pocl, start_server, tmp_path, pattern, damage):
     first = start_server(env={"POCL_CACHE_DIR": str(tmp_path)})
     wire.assert_works(first)
