@@ -94,6 +94,10 @@ INLINE State summarise(const T *values, idx first, idx step, idx left)
 typedef struct { Total top, total; } State;
 typedef struct { T top, factor; } Norm;
 
+// The greatest element's own weight of 1 would swamp a tiny remainder, which is all that its logarithm consists of.
+// So `total` leaves that 1 out, unless the result is too coarse to show the difference.
+#define OMITTED (LOGARITHM && !FLOAT16)
+
 // PoCL defines exp and log as macros, which TYPED would expand.
 #if DOUBLE
 #define EXP exp_double
@@ -121,7 +125,7 @@ INLINE State single(T value, idx place, bool counts)
 {
     // 0 * value is NaN where exp(value - top) would be.
     const bool weighs = counts & (value != -INFINITY);
-    const State state = {weighs ? HIGHER(value, NEUTRAL) : NEUTRAL, weighs ? 1 + 0 * value : 0};
+    const State state = {weighs ? HIGHER(value, NEUTRAL) : NEUTRAL, (weighs ? 1 + 0 * value : 0) - OMITTED};
     return state;
 }
 
@@ -129,27 +133,39 @@ INLINE State merge(State a, State b)
 {
     const bool rises = b.top > a.top;
     const Total fall = weight(-fabs((T)a.top - (T)b.top));
-    const State state = {rises ? b.top : a.top, (rises ? a.total : b.total) * fall + (rises ? b.total : a.total)};
+    const Total higher = rises ? b.total : a.total, lower = rises ? a.total : b.total;
+    const State state = {rises ? b.top : a.top, (OMITTED ? lower + 1 : lower) * fall + higher};
     return state;
 }
 
 INLINE State summarise(const T *values, idx first, idx step, idx left)
 {
-    T top = NEUTRAL, total = 0;
+    T top = NEUTRAL, total = 0, ties = -1;
     EACH_RUN EACH_OF_RUN top = HIGHER(values[i], top);
     EACH_RUN {
-        T sum = weight(values[run * RUN] - top);
-        EACH_OF_RUN if (i % RUN) sum += weight(values[i] - top);
+        T sum = 0, run_ties = 0;
+        EACH_OF_RUN {
+            const T below = values[i] - top, tie = OMITTED && below == 0, term = weight(below) - tie;
+            sum = i % RUN ? sum + term : term;
+            run_ties = i % RUN ? run_ties + tie : tie;
+        }
         total += COUNTS ? sum : 0;
+        ties += COUNTS ? run_ties : 0;
     }
-    const State state = {top, total};
+    const State state = {top, OMITTED ? total + ties : total};
     return state;
 }
 
 INLINE void conclude(PARAMS, State state, Norm *norm)
 {
     norm->top = state.top;
+#if OMITTED
+    // log1p, in a form that vectorises: the quotient undoes the rounding of 1 + rest.
+    const T rest = state.total, whole = 1 + rest;
+    norm->factor = whole == 1 ? rest : LOG(whole) * (rest / (whole - 1));
+#else
     norm->factor = LOGARITHM ? LOG(state.total) : TYPED(reciprocal, T)(state.total);
+#endif
 }
 
 INLINE T normalised(const Norm *norm, T value)

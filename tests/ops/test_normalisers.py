@@ -29,6 +29,16 @@ def test_16_bit_floats_are_rounded_once(way, op, dtype, monkeypatch):
     way.check(monkeypatch, op, {"x": sample(dtype, *way.shape)})
 
 
+@pytest.mark.parametrize(("way", "dtype"), in_turn(("float32",), period=4))
+def test_log_softmax_of_a_near_certainty_is_not_zero(way, dtype, monkeypatch):
+    x = sample(dtype, *way.shape) / 8
+    np.moveaxis(x, way.axis, 0)[-1] += 28
+    want = reference.run("log_softmax", {"x": x.astype(np.float64)}, axis=way.axis).astype(dtype)
+    reference.assert_close(way.runner(monkeypatch).run("log_softmax", {"x": x}, axis=way.axis), want, rtol=1e-3)
+    for tied in np.round(x % 2), np.where(x > 1, np.inf, x), np.where(x > 0.5, -np.inf, x), np.full_like(x, -np.inf):
+        way.check(monkeypatch, "log_softmax", {"x": tied})
+
+
 @pytest.mark.parametrize("way", LAST_AXIS.values(), ids=LAST_AXIS)
 def test_layer_norm_with_scale_and_bias(way, monkeypatch):
     rows, length = way.shape
