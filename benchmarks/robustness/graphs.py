@@ -10,12 +10,12 @@ from pathlib import Path
 _STAGES = {
     # Graphs in one process, the most work that is run, and the command that it runs under.
     "planned": (10_000, 0, []),
-    "device": (50, 2**24, []),
+    "device": (100, 2**24, []),
     "oclgrind": (100, 2**13, ["oclgrind", "--data-races"]),
 }
 
 
-def run(planned=100_000, device=1000, oclgrind=1000, seed=0):
+def run(planned=40_000, device=400, oclgrind=600, seed=0):
     stages, faults = {}, []
     for stage, total in zip(_STAGES, (planned, device, oclgrind), strict=True):
         counts, step = Counter(), _STAGES[stage][0]

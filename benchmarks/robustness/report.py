@@ -40,9 +40,9 @@ def _fuzzing():
             len(schema["faults"]),
         ],
         [
-            f"`readers`: {readers['seconds']} s",
-            sum(each["inputs"] for each in readers["slices"]),
-            f"{readers['slices'][-1]['edges']:,} edges of Python covered",
+            f"`readers`: {readers['seconds']} s, of which {readers['cpu_seconds']} s on a core",
+            readers["inputs"],
+            f"{readers['edges']:,} edges of Python covered",
             len(readers["faults"]),
         ],
     ]
