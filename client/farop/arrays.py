@@ -13,6 +13,7 @@ import orjson
 
 from farop.protocol import dtypes, tensors
 from farop.protocol.errors import Invalid
+from farop.protocol.models import Prediction
 from farop.protocol.tensors import Array
 
 
@@ -27,6 +28,12 @@ class Spec:
         sizes = shape if isinstance(shape, Iterable) else (shape,)
         object.__setattr__(self, "dtype", dtype_spelling(dtype))
         object.__setattr__(self, "shape", tuple(size if size is None else operator.index(size) for size in sizes))
+
+    def __eq__(self, other: object) -> bool:
+        """It also equals the same output of a verdict."""
+        if not isinstance(other, Spec | Prediction):
+            return NotImplemented
+        return (self.dtype, self.shape) == (other.dtype, other.shape)
 
     def wire(self) -> dict[str, Any]:
         return {"dtype": self.dtype, "shape": self.shape}

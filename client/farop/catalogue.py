@@ -1,12 +1,14 @@
 """The server's operators as Python signatures: which argument is an input, and which a parameter."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from farop.arrays import as_array, dtype_spelling
 from farop.errors import UnknownOperator
+from farop.protocol import dtypes, json_codec
+from farop.protocol.hints import suggestion
 
 
 class Signature:
@@ -19,6 +21,7 @@ class Signature:
         self.positional = _positional_order(entry)
         self._variadic = {operand["name"] for operand in entry["inputs"] if operand["variadic"]}
         self._numbers = {operand["name"] for operand in entry["inputs"] if operand["number"]}
+        self._own_dtype = {operand["name"] for operand in entry["inputs"] if "dtypes" in operand}
 
     def bind(self, args: Sequence[Any], params: dict[str, Any]) -> dict[str, Any]:
         """The inputs of a call. `params` starts as its keyword arguments, and is left holding its parameters."""
@@ -35,6 +38,8 @@ class Signature:
 
         Anything else that is a number becomes a NumPy scalar, which is sent as a tensor of rank 0.
         """
+        if not isinstance(inputs, Mapping):
+            raise TypeError(f"{self.name} takes its inputs as a dict, such as {{{self.inputs[0]!r}: array}}")
         spread: dict[str, Any] = {}
         for name, value in inputs.items():
             if value is None:
@@ -47,7 +52,20 @@ class Signature:
                 spread[name] = value.item()  # These are what np.sqrt(2) and np.prod(shape) give, not a chosen dtype.
             else:
                 spread[name] = value
-        return spread
+        lists = [name for name, value in spread.items() if type(value) in (list, tuple) and _holds_bare_numbers(value)]
+        return spread | {name: self._typed(name, spread[name], spread) for name in lists} if lists else spread
+
+    def _typed(self, name: str, numbers: Sequence[Any], inputs: Mapping[str, Any]) -> Any:
+        """A list has no dtype of its own, so like a bare number it takes that of the tensors beside it."""
+        array = as_array(numbers, name)
+        if name in self._own_dtype:
+            return array if array.size else array.astype(np.int64)
+        for other, value in inputs.items():
+            if other not in self._own_dtype and type(value) not in (np.float64, np.int64) and hasattr(value, "dtype"):
+                dtype = dtype_spelling(value.dtype)
+                if dtype in dtypes.NUMBERS:
+                    return json_codec.decode_tensor(name, dtype, array.shape, np.array(numbers, object).tolist())
+        return array
 
     def _has_array(self, inputs: Mapping[str, Any]) -> bool:
         return any(
@@ -65,6 +83,12 @@ def is_bare(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, np.generic)
 
 
+def _holds_bare_numbers(value: Any) -> bool:
+    while type(value) in (list, tuple):
+        value = value[0] if value else 0
+    return is_bare(value)
+
+
 def _as_tensor(value: Any) -> Any:
     return np.asarray(value) if is_bare(value) else value
 
@@ -75,6 +99,5 @@ class Catalogue(dict[str, Signature]):
         return cls((entry["name"], Signature(entry)) for entry in entries)
 
     def __missing__(self, name: str) -> Signature:
-        close = difflib.get_close_matches(name, list(self), 1)
-        hint = f"did you mean {close[0]}?" if close else "the catalogue (ops) lists them"
-        raise UnknownOperator(f"the server has no operator {name!r}; {hint}")
+        hint = suggestion(name, self) or "; the catalogue (ops) lists them"
+        raise UnknownOperator(f"the server has no operator {name!r}{hint}")

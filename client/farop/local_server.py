@@ -21,7 +21,7 @@ NEEDS_SERVER = (
 _START_SECONDS = 120
 _STOP_SECONDS = 15
 # These say where and how some other server listens.
-_NOT_INHERITED = ("FAROP_UDS", "FAROP_TLS", "FAROP_SSL")
+_NOT_INHERITED = ("FAROP_UDS", "FAROP_SSL")
 
 
 def server_is_installed() -> bool:

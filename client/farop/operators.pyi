@@ -24,7 +24,7 @@ class Operators:
     def abs(self, x: _Input, **options: Unpack[_Options]) -> _Result:
         """The magnitude of `x`."""
     def add(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:
-        """`x1 + x2`. Integers wrap."""
+        """`x1 + x2`. Integers wrap, and on bool it is `or`."""
     def all(
         self, x: _Input, axis: int | Sequence[int] | None = None, keepdims: bool = False, **options: Unpack[_Options]
     ) -> _Result:
@@ -348,7 +348,7 @@ class Operators:
     def minimum(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:
         """The smaller of `x1` and `x2`. NaN propagates."""
     def multiply(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:
-        """`x1 * x2`. Integers wrap."""
+        """`x1 * x2`. Integers wrap, and on bool it is `and`."""
     def negative(self, x: _Input, **options: Unpack[_Options]) -> _Result:
         """`-x`. Integers wrap."""
     def not_equal(self, x1: _Input, x2: _Input, **options: Unpack[_Options]) -> _Result:

@@ -99,6 +99,19 @@ def test_a_bare_number_takes_the_other_operands_dtype(gpu, x, number):
     assert_array_equal((gpu.lazy(x) + number).numpy(), want, strict=True)
 
 
+def test_a_list_takes_the_other_operands_dtype(gpu, x):
+    row = x[0, 0]
+    assert_array_equal(gpu.add(row, [1, 2, 3, 0.1]), row + np.float32([1, 2, 3, 0.1]), strict=True)
+    assert_array_equal(((1, 2, 3, 4) - (-gpu.lazy(row))).numpy(), row + np.float32([1, 2, 3, 4]), strict=True)
+    assert_array_equal(gpu.scatter(row, [[1]], [9]), np.float32([-7, 9, -5, -4]), strict=True)
+    assert_array_equal(gpu.concatenate([[], row, [0]]), np.float32([*row, 0]), strict=True)
+    assert gpu.add(np.uint64([0, 0]), [1, 2**64 - 1]).tolist() == [1, 2**64 - 1]
+    assert gpu.gather([0.5, 1.5], np.int8([1])).tolist() == [1.5]
+    assert gpu.gather(row, []).shape == (0,)
+    with pytest.raises(farop.Invalid, match="x2 has 300 at position 1, which uint8 cannot hold"):
+        gpu.add(np.uint8([1, 2]), [1, 300])
+
+
 def test_a_non_finite_parameter(gpu):
     assert gpu.pad(np.ones(1, np.float32), 1, constant_values=-np.inf).tolist() == [-np.inf, 1, -np.inf]
 
@@ -113,6 +126,10 @@ def test_errors_are_typed_and_carry_the_servers_words(gpu, x):
         gpu.add(x.astype(np.uint8), 2**70)
     with pytest.raises(farop.NotFound, match="did you mean sigmoid"):
         gpu.run("sigmiod", {"x": x})
+    with pytest.raises(farop.NotFound, match="did you mean multiply"):
+        gpu.mul(x, x)
+    with pytest.raises(TypeError, match="as a dict"):
+        gpu.run("sigmoid", x)
     assert not hasattr(gpu, "sigmiod")
     assert "sigmoid" in dir(gpu)
 
@@ -120,6 +137,7 @@ def test_errors_are_typed_and_carry_the_servers_words(gpu, x):
 def test_validate_takes_specs_and_arrays_and_sends_no_data(watched, relay, large):
     verdict = watched.validate("argmax", {"x": farop.Spec(np.float32, (2, 3))}, axis=1)
     assert verdict.valid and (verdict.outputs["y"].dtype, verdict.outputs["y"].shape) == ("int32", (2,))
+    assert farop.Spec("int32", 3) != verdict.outputs["y"] == farop.Spec("int32", 2)
     assert not watched.validate("negative", {"x": farop.Spec("float7", 2)})
     assert not watched.validate("negative", {"x": large}, expect=farop.Spec("float32", 3))
     assert [fault.path for fault in watched.validate("argmax", {"x": large}, axis=1).errors] == ["params.axis"]

@@ -61,9 +61,21 @@ def test_pythons_operators(gpu, x):
     np.testing.assert_allclose(gpu.fuse(lambda a: (a**2, 2**a))(a), (a**2, 2**a), rtol=1e-6)
 
 
+def test_methods_take_their_operators_keywords(gpu, x):
+    assert gpu.lazy(x).transpose(axes=(1, 0, 2)).shape == (3, 2, 4)
+    assert gpu.lazy(x).reshape(shape=(4, -1)).shape == (4, 6)
+
+
+def test_a_ufunc_that_would_need_the_values_is_refused(gpu, x):
+    t = gpu.lazy(x)
+    for misuse in (lambda: np.sin(t), lambda: np.add.outer(t, t), lambda: np.add(x, t, out=x)):
+        with pytest.raises(TypeError, match="read the Tensor"):
+            misuse()
+
+
 def test_bitwise_operators_are_not_mistaken_for_logical_ones(gpu):
     integers = gpu.lazy([1, 2])
-    for misuse in (lambda: integers & integers, lambda: ~(integers + 1), lambda: 2 | (integers > 1)):
+    for misuse in (lambda: integers & integers, lambda: ~(integers + 1), lambda: np.arange(2) | (integers > 1)):
         with pytest.raises(TypeError, match="need bool"):
             misuse()
 
@@ -78,8 +90,10 @@ def test_bitwise_operators_are_not_mistaken_for_logical_ones(gpu):
         lambda t: t[1, ::-2, None, 1:],
         lambda t: t[..., -1][[1, 0, -1]],
         lambda t: t[:, 5:],
+        lambda t: np.maximum(np.abs(t), 2),
+        lambda t: np.array([True, True, False, True]) & (np.sqrt(4) < t),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_methods_and_indexing_are_numpys(gpu, x, expression):
     assert_array_equal(expression(gpu.put(x)).numpy(), expression(x), strict=True)

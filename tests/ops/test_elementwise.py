@@ -89,6 +89,20 @@ def test_any_nonzero_byte_is_true():
     assert Runner("generic").run("cast", {"x": x}, to="int32").tolist() == [0, 1, 1, 1]
 
 
+def test_bool_arithmetic_is_numpys():
+    a, b = np.array([[0, 0, 1, 2], [0, 1, 0, 1]], np.uint8).view(bool)
+    nodes = [node("or", "add", x1="a", x2="b"), node("and", "multiply", x1="a", x2="b")]
+    outputs = Runner("generic").run_graph({"a": a, "b": b}, nodes, ["or", "and"])
+    assert outputs["or"].view(np.uint8).tolist() == [0, 1, 1, 1]
+    assert outputs["and"].view(np.uint8).tolist() == [0, 0, 0, 1]
+
+
+def test_a_node_takes_infinity_as_strict_json_spells_it():
+    inputs = {"mask": np.array([True, False]), "inf": np.float32([1, 2])}
+    nodes = [node("y", "where", condition="mask", x="inf", y="-Infinity")]
+    assert Runner("generic").run_graph(inputs, nodes, ["y"])["y"].tolist() == [1, -np.inf]
+
+
 def test_a_multiply_is_not_contracted_into_an_add(kernels):
     inputs = {name: sample("float32", 5000, seed=seed) for seed, name in enumerate("abc")}
     nodes = [node("p", "multiply", x1="a", x2="b"), node("y", "add", x1="p", x2="c")]

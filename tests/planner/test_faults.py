@@ -37,7 +37,10 @@ def faults(graph, target=TARGET, limits=None):
         ("add", {"x1": X, "x2": Input("float32", (3,))}, {}, "inputs.x2", "do not broadcast"),
         ("multiply", {"x1": BYTES, "x2": 0.5}, {}, "inputs.x2", "uint8 cannot hold"),
         ("add", {"x1": 256, "x2": BYTES}, {}, "inputs.x1", "uint8 cannot hold"),
+        ("add", {"x1": Input("bool", (3,)), "x2": 1}, {}, "inputs.x2", "cast that first"),
         ("cast", {"x": X}, {}, "params.to", "missing"),
+        ("cast", {"x": X}, {"dtype": "int8"}, "params.dtype", "it takes to, policy"),
+        ("clip", {"x": X}, {"a_min": 0}, "params.a_min", "did you mean min?"),
         ("cast", {"x": X}, {"to": "float8"}, "params.to", "not a dtype"),
         ("transpose", {"x": X}, {"axis": [0]}, "params.axis", "did you mean axes?"),
         ("gather", {"x": X, "indices": BYTES}, {"axis": float("nan")}, "params.axis", "axis is nan"),
@@ -57,6 +60,8 @@ def test_a_fault_names_its_place_and_cause(op, inputs, params, path, words):
 def test_every_fault_that_can_be_found_is_reported():
     graph = Graph.of_operator("sigmoid", {"x": BYTES, "z": X}, {"fast": True}, {"q": Expectation("bool")})
     assert {fault.path for fault in faults(graph)} == {"inputs.x", "inputs.z", "params.fast", "expect.q"}
+    graph = operator_graph("argmax", {"x": X}, axis=9, fast=True)
+    assert [fault.path for fault in faults(graph)] == ["params.fast", "params.axis"]
 
 
 @pytest.mark.parametrize(

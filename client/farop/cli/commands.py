@@ -81,7 +81,7 @@ def ops(
 
 @app.command(context_settings={"ignore_unknown_options": True})
 def run(
-    op: Annotated[str, typer.Argument(help="The operator. `farop ops` lists them.")],
+    op: Annotated[str, typer.Argument(help="The operator. `farop ops OP` shows its inputs and parameters.")],
     words: Annotated[
         list[str] | None,
         typer.Argument(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
-from farop.arrays import Spec, as_array, is_array
+from farop.arrays import Spec, is_array
 from farop.errors import TraceError
 from farop.lazy import indexing
 from farop.lazy.values import Node, Resident, Value
@@ -16,6 +16,8 @@ from farop.protocol.tensors import Array
 
 if TYPE_CHECKING:
     from farop.core import Core
+
+_BITWISE = {f"bitwise_{op}": f"logical_{op}" for op in ("and", "or", "xor")} | {"invert": "logical_not"}
 
 
 def _method(op: str) -> Callable[..., "Tensor"]:
@@ -40,14 +42,7 @@ def _equality(op: str) -> Any:
 
 
 def _logical(op: str) -> Callable[..., "Tensor"]:
-    """In NumPy `&` on integers is bitwise, so it must not quietly mean logical_and."""
-
-    def method(*operands: Any) -> "Tensor":
-        if not all(map(_is_bool, operands)):
-            raise TypeError(f"& | ^ and ~ need bool tensors; compare first, or call {op}")
-        return operands[0]._apply(op, *operands)  # type: ignore[no-any-return]
-
-    return method
+    return lambda self, *other: self._apply_logical(op, self, *other)
 
 
 def _is_bool(operand: Any) -> bool:
@@ -71,7 +66,6 @@ class Tensor:
     """
 
     __slots__ = ("__weakref__", "_core", "_value")
-    __array_ufunc__ = None  # Makes `array + tensor` lazy too, where NumPy would read the tensor.
 
     def __init__(self, core: "Core", value: Value) -> None:
         self._core = core
@@ -79,6 +73,12 @@ class Tensor:
 
     def _apply(self, op: str, /, *args: Any, **params: Any) -> "Tensor":
         return self._core.call(op, args, params)  # type: ignore[no-any-return]
+
+    def _apply_logical(self, op: str, *operands: Any) -> "Tensor":
+        """In NumPy `&` on integers is bitwise, so it must not quietly mean logical_and."""
+        if not all(map(_is_bool, operands)):
+            raise TypeError(f"& | ^ and ~ need bool tensors; compare first, or call {op}")
+        return self._apply(op, *operands)
 
     @property
     def id(self) -> str | None:
@@ -156,6 +156,17 @@ class Tensor:
             raise ValueError("a Tensor is on the server, so reading it is always a copy")
         return np.asarray(self._core.link.block(partial(self._core.read_one, self)), dtype)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> "Tensor":
+        """Makes `np.exp(tensor)` and `array + tensor` lazy too, where NumPy would read the tensor."""
+        name = "abs" if ufunc is np.absolute else ufunc.__name__
+        if method != "__call__" or options or (name not in self._core.catalogue and name not in _BITWISE):
+            raise TypeError(
+                f"this use of np.{ufunc.__name__} has no farop operator; read the Tensor with numpy() first"
+            )
+        # NumPy hands over the scalar of `np.sqrt(2) < tensor` as an array.
+        given = [item[()] if type(item) is np.ndarray and not item.ndim else item for item in operands]
+        return self._apply_logical(_BITWISE[name], *given) if name in _BITWISE else self._apply(name, *given)
+
     def __float__(self) -> float:
         return float(self.__array__().item())
 
@@ -183,8 +194,7 @@ class Tensor:
 
     def __getitem__(self, key: Any) -> "Tensor":
         if isinstance(key, list) or is_array(key):
-            indices = key if isinstance(key, Tensor) else as_array(key, "the index")
-            return self._apply("gather", self, indices, axis=0)
+            return self._apply("gather", self, key, axis=0)
         cuts, shape = indexing.basic(self.shape, key if isinstance(key, tuple) else (key,))
         result = self._apply("slice", self, **cuts) if cuts else self
         return result if shape is None and cuts else result.reshape(self.shape if shape is None else shape)
@@ -192,11 +202,11 @@ class Tensor:
     def astype(self, dtype: Any, **params: Any) -> "Tensor":
         return self._apply("cast", self, to=dtype, **params)
 
-    def reshape(self, *shape: Any) -> "Tensor":
-        return self._apply("reshape", self, shape=_sizes(shape))
+    def reshape(self, *sizes: Any, shape: Any = None) -> "Tensor":
+        return self._apply("reshape", self, shape=_sizes(sizes) if sizes else shape)
 
-    def transpose(self, *axes: Any) -> "Tensor":
-        return self._apply("transpose", self, axes=_sizes(axes) if axes else None)
+    def transpose(self, *order: Any, axes: Any = None) -> "Tensor":
+        return self._apply("transpose", self, axes=_sizes(order) if order else axes)
 
     def swapaxes(self, first: int, second: int) -> "Tensor":
         axes = list(range(self.ndim))

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr, ValidationError
+from pydantic_core import ErrorDetails
 
 from farop.protocol.errors import Malformed
 
@@ -147,10 +148,20 @@ def parse(model: type[Model], document: Any) -> Model:
         # pydantic reports every member of a union; when the value was an object, only the tensor's faults help.
         meant = [fault for fault in faults if not _is_scalar_member(fault["loc"])] or faults
         details = [
-            {"code": fault["type"], "path": _path(fault["loc"]), "message": fault["msg"]}
+            {"code": fault["type"], "path": _path(fault["loc"]), "message": _explained(fault, model)}
             for fault in meant[:_FAULTS_SHOWN]
         ]
         raise Malformed(f"{details[0]['path']}: {details[0]['message']}", details=details) from None
+
+
+def _explained(fault: ErrorDetails, model: type[BaseModel]) -> str:
+    """pydantic's words, except where they name our classes or leave the caller guessing."""
+    if fault["type"] == "extra_forbidden":
+        return "there is no such field" + (f"; use {', '.join(model.model_fields)}" if len(fault["loc"]) == 1 else "")
+    if fault["type"] == "model_type":
+        is_tensor = WireTensor.__name__ in fault["msg"]
+        return 'should be a tensor, like {"dtype": "float32", "data": [1, 2]}' if is_tensor else "should be an object"
+    return fault["msg"]
 
 
 def _is_scalar_member(location: tuple[int | str, ...]) -> bool:

@@ -61,6 +61,10 @@ class Operand(NamedTuple):
     read_by_planner: bool = False
     """Its elements decide the output's shape, and arrive in `Call.values`."""
 
+    def describe(self) -> dict[str, Any]:
+        shown = {field: getattr(self, field) for field in ("name", "optional", "number", "variadic")}
+        return shown | ({"dtypes": list(self.dtypes)} if self.dtypes else {})
+
 
 class Access(NamedTuple):
     """How an operator reads one operand, which decides what may be fused into those reads."""
@@ -156,7 +160,7 @@ class Operator(Generic[P]):
             "name": self.name,
             "summary": self.summary,
             "doc": self.doc,
-            "inputs": [{k: getattr(i, k) for k in ("name", "optional", "number", "variadic")} for i in self.inputs],
+            "inputs": [operand.describe() for operand in self.inputs],
             "dtypes": list(self.dtypes),
             "params": schema["properties"],
             "required": schema.get("required", []),

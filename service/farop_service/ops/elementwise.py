@@ -66,6 +66,26 @@ class Predicate(Function):
         return "bool"
 
 
+class AlsoLogical(Function):
+    """Arithmetic that is a logical operator on bool, as in NumPy."""
+
+    def __init__(self, name: str, on_bool: str, doc: str) -> None:
+        super().__init__(name, 2, ALL, doc)
+        self.on_bool = on_bool
+
+    def infer(self, call: Call[Params]) -> Spec:
+        # NumPy would count in `mask + 1`, so taking the 1 as true would be a silent difference.
+        for name, number in call.numbers.items():
+            message = f"{name} is the number {number}, but the other operand is bool; cast that first"
+            call.require(call.dtype != "bool" or isinstance(number, bool), f"inputs.{name}", message, "invalid_dtype")
+        return super().infer(call)
+
+    def compute(self, call: Call[Params], operands: Mapping[str, Scalar]) -> Scalar:
+        if call.dtype != "bool":
+            return super().compute(call, operands)
+        return Scalar.from_value("bool", function(self.on_bool, operands["x1"].value, operands["x2"].value))
+
+
 class Power(Function):
     def compute(self, call: Call[Params], operands: Mapping[str, Scalar]) -> Scalar:
         base = operands["x1"].value
@@ -124,9 +144,9 @@ class Clip(Elementwise[Params]):
 
 
 OPERATORS: list[Operator[Any]] = [
-    Function("add", 2, NUMBERS, "`x1 + x2`. Integers wrap."),
+    AlsoLogical("add", "maximum", "`x1 + x2`. Integers wrap, and on bool it is `or`."),
     Function("subtract", 2, NUMBERS, "`x1 - x2`. Integers wrap."),
-    Function("multiply", 2, NUMBERS, "`x1 * x2`. Integers wrap."),
+    AlsoLogical("multiply", "minimum", "`x1 * x2`. Integers wrap, and on bool it is `and`."),
     Function("divide", 2, FLOATS, "`x1 / x2`, correctly rounded."),
     Power("power", 2, NUMBERS, "`x1 ** x2`.\n\nIntegers wrap, and a negative integer exponent truncates towards 0."),
     Function("maximum", 2, ALL, "The larger of `x1` and `x2`. NaN propagates."),

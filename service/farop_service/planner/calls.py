@@ -1,12 +1,12 @@
 """Checks one node's operands and parameters against its operator's definition."""
 
-import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import ValidationError
 
 from farop.protocol import dtypes, errors, json_codec
+from farop.protocol.hints import suggestion
 from farop_service.ops.base import Call, Invalid, Operand, Operator
 from farop_service.plan import Spec, Target
 from farop_service.planner.graph import Number
@@ -15,11 +15,6 @@ from farop_service.planner.value import Value
 
 Given = Mapping[str, Value | Number | None]
 """None is an operand whose own fault has been reported."""
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name[:80].lower(), list(known), n=1)
-    return f"; did you mean {close[0]}?" if close else ""
 
 
 def bind(
@@ -85,16 +80,21 @@ def _declared(op: Operator[Any], given: Given, faults: list[Invalid]) -> dict[st
 
 
 def _parse_params(op: Operator[Any], params: dict[str, Any], faults: list[Invalid]) -> Any:
-    known = op.params.model_fields
+    known = [*op.params.model_fields, *(operand.name for operand in op.inputs if operand.optional and operand.number)]
     try:
         return op.params.model_validate(params)
     except ValidationError as failure:
         problems = {str(error["loc"][0]): error for error in reversed(failure.errors()) if error["loc"]}
+    # A misspelled name comes first, as it is why the right one is missing.
+    unknown = [name for name, error in reversed(problems.items()) if error["type"] == "extra_forbidden"]
+    for name in unknown:
+        hint = suggestion(name, known) or f"; it takes {', '.join(known) or 'none'}"
+        faults.append(Invalid(f"params.{name}", f"there is no parameter {quoted(name)}{hint}", "unknown_param"))
+        del problems[name]
+    if unknown and not problems:  # The others are sound, so the shape rule can still find its faults.
+        return _parse_params(op, {name: params[name] for name in params.keys() - unknown}, faults)
     for name, error in reversed(problems.items()):
-        if error["type"] == "extra_forbidden":
-            hint = suggestion(name, known) or f"; it takes {', '.join(known) or 'none'}"
-            faults.append(Invalid(f"params.{name}", f"there is no parameter {quoted(name)}{hint}", "unknown_param"))
-        elif name not in params:
+        if name not in params:
             faults.append(Invalid(f"params.{name}", f"the parameter {name} is missing", "missing_param"))
         else:
             rule = "too few entries" if error["type"] == "missing" else error["msg"].removeprefix("Value error, ")

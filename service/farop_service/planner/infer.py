@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from farop.protocol import dtypes
+from farop.protocol import dtypes, json_codec
+from farop.protocol.hints import suggestion
 from farop_service.ops import OPERATORS
 from farop_service.ops.base import Call, Invalid, Undetermined
 from farop_service.plan import Shape, Spec, Target
@@ -71,12 +72,16 @@ class Inference:
         given: dict[str, Value | Number | None] = {}
         for name, source in node.inputs.items():
             given[name] = values.get(source) if isinstance(source, str) else source
-            if isinstance(source, str) and source not in values:
+            if not isinstance(source, str) or source in values:
+                continue
+            if (number := json_codec.non_finite(source)) is not None:  # Strict JSON has no other way to write one.
+                given[name] = number
+            else:
                 message = f"it reads {quoted(source)}, which is neither an input nor a node"
                 problems.append(Invalid(f"inputs.{name}", message, "unknown_name"))
         value = None
         if (op := OPERATORS.get(node.op)) is None:
-            message = f"there is no operator {quoted(node.op)}{calls.suggestion(node.op, OPERATORS)}"
+            message = f"there is no operator {quoted(node.op)}{suggestion(node.op, OPERATORS)}"
             problems.append(Invalid("op", message, "unknown_operator"))
         elif bound := calls.bind(op, given, node.params, self.target, problems):
             label = label if self.graph.single else f"{label} ({op.name})"
