@@ -34,8 +34,8 @@ HOPPER_TILES = (
 )
 RATE = 1_520_000
 REALIGN_READS = 1024
-REALIGN_WORK = 1 << 32
-"""Rows that start in the middle of a 32-byte sector halve the speed. A factor like that is copied if each element is
+REALIGN_WORK = 1 << 33
+"""Rows that start in the middle of a 32-byte sector are slow to fetch. A factor like that is copied if each element is
 read this often, in a product of this many multiplications."""
 
 
