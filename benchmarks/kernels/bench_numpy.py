@@ -16,6 +16,8 @@ from farop_service.runtime import Buffer
 from tests import reference
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+# OpenBLAS's threads spin for a while after a product, and would take a core from farop, which is timed next.
+_BLAS_SPIN_SECONDS = 0.2
 
 
 class NumpyBench:
@@ -58,6 +60,8 @@ class NumpyBench:
 
     def expected(self, cell: Cell, inputs: dict[str, Any]) -> Any:
         (want,) = reference.evaluate(inputs, cell.nodes, [cell.nodes[-1]["name"]]).values()
+        if cell.operators & {"matmul", "conv2d"}:
+            time.sleep(_BLAS_SPIN_SECONDS)
         return want
 
     def check(self, cell: Cell, got: Any, want: Any, slack: float = 1) -> None:
