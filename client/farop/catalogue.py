@@ -21,6 +21,7 @@ class Signature:
         self.positional = _positional_order(entry)
         self._variadic = {operand["name"] for operand in entry["inputs"] if operand["variadic"]}
         self._numbers = {operand["name"] for operand in entry["inputs"] if operand["number"]}
+        self._optional = {operand["name"] for operand in entry["inputs"] if operand["optional"]}
         self._own_dtype = {operand["name"] for operand in entry["inputs"] if "dtypes" in operand}
 
     def bind(self, args: Sequence[Any], params: dict[str, Any]) -> dict[str, Any]:
@@ -60,6 +61,8 @@ class Signature:
         array = as_array(numbers, name)
         if name in self._own_dtype:
             return array if array.size else array.astype(np.int64)
+        if name in self._optional:  # torch's `layer_norm(x, [64])` must not pass for a scale of 64.
+            return array
         for other, value in inputs.items():
             if other not in self._own_dtype and type(value) not in (np.float64, np.int64) and hasattr(value, "dtype"):
                 dtype = dtype_spelling(value.dtype)

@@ -102,7 +102,7 @@ def test_a_bare_number_takes_the_other_operands_dtype(gpu, x, number):
 def test_a_list_takes_the_other_operands_dtype(gpu, x):
     row = x[0, 0]
     assert_array_equal(gpu.add(row, [1, 2, 3, 0.1]), row + np.float32([1, 2, 3, 0.1]), strict=True)
-    assert_array_equal(((1, 2, 3, 4) - (-gpu.lazy(row))).numpy(), row + np.float32([1, 2, 3, 4]), strict=True)
+    assert_array_equal(([1, 2, 3, 4] - (-gpu.lazy(row))).numpy(), row + np.float32([1, 2, 3, 4]), strict=True)
     assert_array_equal(gpu.scatter(row, [[1]], [9]), np.float32([-7, 9, -5, -4]), strict=True)
     assert_array_equal(gpu.concatenate([[], row, [0]]), np.float32([*row, 0]), strict=True)
     assert gpu.add(np.uint64([0, 0]), [1, 2**64 - 1]).tolist() == [1, 2**64 - 1]
@@ -110,6 +110,8 @@ def test_a_list_takes_the_other_operands_dtype(gpu, x):
     assert gpu.gather(row, []).shape == (0,)
     with pytest.raises(farop.Invalid, match="x2 has 300 at position 1, which uint8 cannot hold"):
         gpu.add(np.uint8([1, 2]), [1, 300])
+    with pytest.raises(farop.Invalid, match="scale is int64"):
+        gpu.layer_norm(x, [4])
 
 
 def test_a_non_finite_parameter(gpu):

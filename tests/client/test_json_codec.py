@@ -128,3 +128,24 @@ def test_a_model_passes_verdicts_through_and_names_the_path_of_other_faults():
     assert models.parse(models.OperatorRequest, unknown).inputs["x"].dtype == "float7"
     with pytest.raises(farop.Malformed, match=r"^inputs\.x\.shap: "):
         models.parse(models.OperatorRequest, {"inputs": {"x": {"shap": [1]}}})
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1", 1),
+        (".5", 0.5),
+        ("-Infinity", -np.inf),
+        ("True", True),
+        ("None", None),
+        ("none", "none"),
+        ("FP32", "FP32"),
+        ("2,-1", [2, -1]),
+        ("(3,)", [3]),
+        ("[None]", [None]),
+        ("(0, 1), (2, None)", [[0, 1], [2, None]]),
+        pytest.param("[" * 5000, "[" * 5000, id="deep"),
+    ],
+)
+def test_a_value_as_people_type_it(text, value):
+    assert repr(json_codec.loads_as_typed(text)) == repr(value)

@@ -90,7 +90,7 @@ def test_bitwise_operators_are_not_mistaken_for_logical_ones(gpu):
         lambda t: t[1, ::-2, None, 1:],
         lambda t: t[..., -1][[1, 0, -1]],
         lambda t: t[:, 5:],
-        lambda t: np.maximum(np.abs(t), 2),
+        lambda t: np.maximum(np.abs(np.round(t / 4)), 2),
         lambda t: np.array([True, True, False, True]) & (np.sqrt(4) < t),
     ],
     ids=range(9),

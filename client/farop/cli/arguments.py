@@ -55,31 +55,15 @@ def _name_inputs(signature: Signature, positional: list[Any], named: Mapping[str
 
 
 def _input(text: str) -> Any:
-    if not Path(text).exists() and isinstance(value := _value(text), int | float | list):
+    if not Path(text).exists() and isinstance(value := json_codec.loads_as_typed(text), int | float | list):
         return value
     return files.read(Path(text))
 
 
 def _param(text: str, schema: Mapping[str, Any]) -> Any:
-    value = _value(text)
+    value = json_codec.loads_as_typed(text)
     kinds = {member.get("type") for member in schema.get("anyOf", [schema])} - {"null"}
     return [value] if kinds == {"array"} and isinstance(value, int | float) else value
-
-
-def _value(text: str) -> Any:
-    """JSON, also as Python writes it, and with the outer brackets of a list left out; otherwise the text."""
-    if (number := json_codec.non_finite(text)) is not None:
-        return number
-    spelled = text.lower().replace("(", "[").replace(")", "]").replace(",]", "]").rstrip(",")
-    for candidate in (spelled, f"[{spelled.replace('none', 'null')}]" if "," in text else ""):
-        try:
-            return json.loads(candidate)
-        except ValueError:
-            continue
-    try:
-        return float(text)
-    except ValueError:
-        return text
 
 
 def usage(entry: Mapping[str, Any]) -> str:

@@ -24,6 +24,8 @@ def _method(op: str) -> Callable[..., "Tensor"]:
     def method(self: "Tensor", *args: Any, **params: Any) -> "Tensor":
         if params.get("dtype", "") is None:  # np.sum(tensor) passes it.
             del params["dtype"]
+        if params.get("decimals") == 0:  # And np.round(tensor) this.
+            del params["decimals"]
         return self._apply(op, self, *args, **params)
 
     method.__name__, method.__doc__ = op, f"The operator {op}, with this tensor as its first input."

@@ -4,6 +4,7 @@ import codecs
 import math
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -32,6 +33,20 @@ def loads(body: bytes | bytearray | memoryview) -> Any:
         return pydantic_core.from_json(text.removeprefix(codecs.BOM_UTF8), allow_inf_nan=True)
     except ValueError as error:
         raise Malformed(f"the body is not valid JSON: {error}", "bad_json") from None
+
+
+def loads_as_typed(text: str) -> Any:
+    """A value from a command line or a query string: JSON, also as Python writes it, or `2,3`; otherwise the text."""
+    if text == "None":  # In lower case it is a word: gelu's approximate=none.
+        return None
+    spelled = text.lower().replace("(", "[").replace(")", "]").replace(",]", "]").rstrip(",")
+    listed = spelled.replace("none", "null")
+    for candidate in (listed, f"[{listed}]") if "," in text or "[" in spelled else (spelled,):
+        with suppress(Malformed):
+            return loads(candidate.encode(errors="replace"))
+    with suppress(ValueError):
+        return float(text)
+    return text
 
 
 def dumps(document: Any) -> bytes:

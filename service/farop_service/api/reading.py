@@ -177,7 +177,7 @@ def _document_of_query(query: bytes, kind: str, header: npy.Header) -> tuple[str
     """The name of the file's tensor, and the JSON request that means the same as the query string."""
     values: dict[str, list[Any]] = {}
     for key, text in parse_qsl(query.decode(errors="replace"), keep_blank_values=True):
-        values.setdefault(key, []).append(_value(text))
+        values.setdefault(key, []).append(json_codec.loads_as_typed(text))
     params = {key: given[0] if len(given) == 1 else given for key, given in values.items()}
     tensor = {"dtype": header.dtype, "shape": list(header.shape)}
     if kind == PUT:
@@ -188,15 +188,3 @@ def _document_of_query(query: bytes, kind: str, header: npy.Header) -> tuple[str
     keep = params.pop("keep", False)
     options = {"ttl": params.pop("ttl", None), "keep": ["y"] if keep is True else [keep] if keep else []}
     return name, {"inputs": {name: tensor, **numbers}, "params": params, **options}
-
-
-def _value(text: str) -> Any:
-    """JSON where it is JSON, with `2,2` for a list and Python's spellings too; otherwise the text itself."""
-    spelled = text.replace("None", "null").replace("True", "true").replace("False", "false")
-    spelled = spelled.replace("(", "[").replace(",)", "]").replace(")", "]")
-    for candidate in (spelled, f"[{spelled}]") if "," in text else (spelled,):
-        try:
-            return json_codec.loads(candidate.encode())
-        except Malformed:
-            continue
-    return text

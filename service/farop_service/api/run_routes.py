@@ -1,10 +1,10 @@
 """Validate and run, for operators and graphs."""
 
-import difflib
 from functools import partial
 from typing import Any
 
 from farop.protocol.errors import Malformed, NotFound
+from farop.protocol.hints import suggestion
 from farop_service import ops
 from farop_service.api import answers, forms
 from farop_service.api.call import Call, Handler
@@ -25,9 +25,8 @@ def add_to(routes: Routes, reader: Reader) -> None:
 
 def known_operator(name: str) -> ops.Operator[Any]:
     if name not in ops.OPERATORS:
-        close = difflib.get_close_matches(name[:80].lower(), ops.OPERATORS, 1)
-        hint = f"did you mean {close[0]}?" if close else "/v1/ops lists them"
-        raise NotFound(f"there is no operator {name[:80]!r}; {hint}", "unknown_operator")
+        hint = suggestion(name, ops.OPERATORS) or "; /v1/ops lists them"
+        raise NotFound(f"there is no operator {name[:80]!r}{hint}", "unknown_operator")
     return ops.OPERATORS[name]
 
 
