@@ -49,6 +49,13 @@ def gpu(server):
         yield client
 
 
+@pytest.fixture
+def own_gpu(start_server):
+    """For a test with huge tensors, which a shared server would keep pooled while other workers need the memory."""
+    with start_server().client() as client:
+        yield client
+
+
 @pytest.fixture(scope="session")
 def on_gpu(server):
     return server.http.get("/v1/device").json()["type"] == "gpu"

@@ -46,9 +46,9 @@ def test_argmax_of_no_rows_and_of_rows_of_one(gpu, shape):
 
 
 @pytest.mark.gpu
-def test_argmax_past_two_to_the_31(gpu):
-    last = gpu.pad(gpu.put(np.ones(1, np.uint8)), pad_width=[[2**31 + 1, 0]]).keep()
-    assert gpu.argmax(last, dtype="int64").item() == 2_147_483_649
+def test_argmax_past_two_to_the_31(own_gpu):
+    last = own_gpu.pad(own_gpu.put(np.ones(1, np.uint8)), pad_width=[[2**31 + 1, 0]]).keep()
+    assert own_gpu.argmax(last, dtype="int64").item() == 2_147_483_649
 
 
 @pytest.mark.parametrize("row", [(), (37,)])

@@ -168,8 +168,8 @@ def test_small_shapes_share_their_kernels(style):
 
 
 @pytest.mark.gpu
-def test_positions_beyond_32_bits(gpu):
-    zeros = gpu.broadcast_to(gpu.put(np.zeros(1, np.uint8)), shape=[2**31 + 1])
-    x = gpu.pad(zeros, pad_width=[[0, 1]], constant_values=1).keep()
-    assert gpu.argmax(x, dtype="int64").numpy() == 2**31 + 1
-    assert gpu.sum(gpu.reshape(x, shape=[-1, 2]), axis=0).numpy().tolist() == [0, 1]
+def test_positions_beyond_32_bits(own_gpu):
+    zeros = own_gpu.broadcast_to(own_gpu.put(np.zeros(1, np.uint8)), shape=[2**31 + 1])
+    x = own_gpu.pad(zeros, pad_width=[[0, 1]], constant_values=1).keep()
+    assert own_gpu.argmax(x, dtype="int64").numpy() == 2**31 + 1
+    assert own_gpu.sum(own_gpu.reshape(x, shape=[-1, 2]), axis=0).numpy().tolist() == [0, 1]

@@ -87,13 +87,13 @@ def test_sums_have_the_same_bits_every_time_and_in_place(gpu):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("slots", "row"), [(2**24 + 1, 128), (2**32 + 9, 1)])
 @pytest.mark.parametrize("count", [100, 50_000])
-def test_tables_beyond_32_bit_positions(gpu, slots, row, count):
+def test_tables_beyond_32_bit_positions(own_gpu, slots, row, count):
     targets = slots - 1 - np.arange(count) * (slots // count)
     updates = sample("uint8", count, row)
     inputs = {"indices": np.tile(targets, 2)[:, None], "updates": np.tile(updates, (2, 1))}
-    table = gpu.run("scatter", inputs, function="add", shape=[slots, row], keep=True)
-    assert np.array_equal(gpu.gather(table, targets, axis=0).numpy(), updates * 2)
-    assert gpu.sum(table).numpy() == (updates * 2).sum()
+    table = own_gpu.run("scatter", inputs, function="add", shape=[slots, row], keep=True)
+    assert np.array_equal(own_gpu.gather(table, targets, axis=0).numpy(), updates * 2)
+    assert own_gpu.sum(table).numpy() == (updates * 2).sum()
     table.free()
 
 

@@ -1,4 +1,4 @@
-"""How many examples the properties get. Most examples compile a kernel, and on a CPU that takes a few tenths of a second.
+"""How many examples the properties get. Most compile a kernel, and on a CPU that takes a few tenths of a second.
 
 PROPERTY_EFFORT=20 in the environment multiplies every count, for a deep run.
 """

@@ -66,10 +66,10 @@ def lower_by_sorting(job: Job) -> None:
     kernel.launch("scatter_segments", pieces * blocks, group)
 
     join = teams.teams_of(job, max(JOIN_WIDTH, group // pieces))
-    join_groups = groups_for(pieces, join.count) * join.blocks if sums and pieces > 1 else 0
+    join_groups = groups_for(pieces, join.per_group) * join.blocks if sums and pieces > 1 else 0
     copy_groups = groups_for(job.slots, count * FINISH_BATCH) * blocks if marked else 0
     if join_groups or copy_groups:
         kernel = stage(FINISH_BATCH, finish=True)
-        kernel.sizes(join_width=join.width, join_teams=join.count, join_blocks=join.blocks, join_groups=join_groups)
+        kernel.sizes(join_width=join.width, join_teams=join.per_group, join_blocks=join.blocks, join_groups=join_groups)
         kernel.sizes(span=count * chunk)
         kernel.launch("scatter_finish", join_groups + copy_groups, group)

@@ -19,10 +19,10 @@ BATCH = 4
 
 
 class Teams(NamedTuple):
-    """A group has `count` teams of `width` work-items, and a row takes `blocks` such teams."""
+    """A group has `per_group` teams of `width` work-items, and a row takes `blocks` such teams."""
 
     width: int
-    count: int
+    per_group: int
     blocks: int
 
 
