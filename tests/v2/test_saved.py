@@ -84,7 +84,7 @@ def engine():
     ("files", "words"),
     [
         ({"a.json": "{"}, "not valid JSON"),
-        ({"a.json": NEGATE | {"output": []}}, "output: Extra"),
+        ({"a.json": NEGATE | {"output": []}}, "output: there is no such field"),
         ({"a.json": NEGATE | {"outputs": ["z"]}}, "'z' is neither"),
         ({"a.json": NEGATE | {"nodes": [{"name": "y", "op": "negatve"}]}}, "did you mean negative"),
         ({"a.json": NEGATE | {"inputs": {"x": {"dtype": "float32"}}}}, "x needs a shape"),
