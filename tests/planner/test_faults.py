@@ -48,6 +48,7 @@ def faults(graph, target=TARGET, limits=None):
         ("reshape", {"x": X}, {"shape": [0, -1]}, "params.shape", "576 elements"),
         ("max_pool2d", {"x": X}, {"kernel_shape": 5}, "params.kernel_shape", "spans 5 pixels"),
         ("max_pool2d", {"x": X}, {"kernel_shape": 2, "stride": 0}, "params.stride", "stride is 0"),
+        ("conv2d", {"x": X, "weight": X}, {"padding": "same"}, "params.padding", "in pixels"),
         ("concatenate", {"x0": X, "x2": X}, {}, "inputs.x2", "x0, x1, ..."),
     ],
 )

@@ -20,6 +20,8 @@ def both(given: Any) -> Any:
 
 
 def _margins(given: Any) -> Any:
+    if isinstance(given, str) and given[:1].isalpha():
+        raise ValueError("give it in pixels: one number, [height, width] or [[top, bottom], [left, right]]")
     if isinstance(given, list | tuple) and len(given) == 4:
         top, left, bottom, right = given
         return (top, bottom), (left, right)
