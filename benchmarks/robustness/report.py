@@ -64,7 +64,7 @@ def _soak():
         samples = result["samples"]
         shown = [samples[len(samples) * fifth // 5 - 1] for fifth in range(1, 6)]
         memory += [
-            [f"{label}: the process, MiB", *(_mib(sample["host"]) for sample in shown)],
+            [f"{label}: the process without the pool, MiB", *(_mib(s["host"] - s["pooled"]) for s in shown)],
             [f"{label}: the device's pool, MiB", *(_mib(sample["pooled"]) for sample in shown)],
             [f"{label}: device bytes held", *(s["used"] + s["reserved"] + s["resident"] for s in shown)],
             [f"{label}: open files", *(sample["files"] for sample in shown)],
