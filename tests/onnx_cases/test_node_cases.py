@@ -18,6 +18,8 @@ def test_node_case(gpu, name):
     case = selection.cases()[name]
     if reason := selection.reason_to_skip(case):
         pytest.skip(reason)
+    if name == "resize_downsample_scales_linear_align_corners":
+        pytest.importorskip("onnx", "1.24")  # Older versions align the corners of an output of fractional size.
     for inputs, outputs in case.data_sets:
         answers = adapter.run(gpu, case.model, [selection.as_array(x) for x in inputs])
         for got, want in zip(answers, map(selection.as_array, outputs), strict=True):
