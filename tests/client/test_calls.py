@@ -237,3 +237,10 @@ def test_a_client_can_be_pickled_and_closed(gpu, x):
     copy.close()
     with pytest.raises(farop.Error, match="closed"):
         copy.negative(x)
+
+
+@pytest.mark.parametrize(
+    ("body", "words"), [({"inputs": {"x": [1, 2]}}, 'like {"dtype"'), ({"axis": 1}, "no such field; use expect")]
+)
+def test_a_request_of_the_wrong_form_is_shown_the_right_one(server, body, words):
+    assert words in server.http.post("/v1/ops/argmax/run", json=body).json()["error"]
