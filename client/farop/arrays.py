@@ -59,7 +59,7 @@ def as_array(value: Any, name: str, contiguous: bool = True) -> Array:
     array = value if type(value) is np.ndarray else _convert(value, name)
     if tensors.dtype_name(array.dtype) is None:
         what = f"a {type(value).__name__}" if array.dtype.kind == "O" and not array.ndim else f"of dtype {array.dtype}"
-        raise Invalid(f"{name} is {what}, but must be an array of {', '.join(dtypes.ALL)}", "unknown_dtype")
+        raise Invalid(f"{name} is {what}, but must be an array of {', '.join(dtypes.ALL)}", "invalid_dtype")
     return tensors.plain(array) if contiguous else array
 
 

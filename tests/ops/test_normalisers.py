@@ -68,9 +68,11 @@ def test_odd_shapes_in_float64(gpu, op):
         reference.check(op, gpu.run(op, {"x": x}, axis=axis), {"x": x}, axis=axis)
 
 
-def test_layer_norm_takes_bare_numbers(gpu):
-    inputs = {"x": sample("float32", 4, 9), "scale": 2.5, "bias": -1}
-    reference.check("layer_norm", gpu.run("layer_norm", inputs, epsilon=0.5), inputs, epsilon=0.5)
+def test_layer_norm_does_not_take_torch_s_normalized_shape_for_a_scale(gpu):
+    x = sample("float32", 3, 64)
+    with pytest.raises(farop.Invalid, match="scale is int64"):
+        gpu.layer_norm(x, 64)
+    reference.check("layer_norm", gpu.layer_norm(x, epsilon=0.5), {"x": x}, epsilon=0.5)
 
 
 @pytest.mark.parametrize(

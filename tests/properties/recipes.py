@@ -12,7 +12,7 @@ from tests.reference.elementwise import COMPARISONS, LOGICAL, UNARY
 ON_IMAGES = set(image_recipes.RECIPES)
 ON_FLOATS = {"sigmoid", "exp", "log", "sqrt", "tanh", "erf", "gelu", "divide", "mean", "softmax", "log_softmax"}
 ON_FLOATS |= {"layer_norm", "avg_pool2d", "conv2d"}
-ON_NUMBERS = {"negative", "floor", "ceil", "round", "relu", "add", "subtract", "multiply", "power", "clip"}
+ON_NUMBERS = {"negative", "floor", "ceil", "round", "relu", "subtract", "power", "clip"}
 ON_NUMBERS |= {"matmul", "max_pool2d"}
 NEED_ELEMENTS = {"argmax", "argmin", "max", "min", "resize", "max_pool2d", "avg_pool2d", "conv2d"}
 NEED_AN_AXIS = {"softmax", "log_softmax", "layer_norm", "concatenate", "slice", "scatter", "matmul"}

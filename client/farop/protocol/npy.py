@@ -44,7 +44,7 @@ def read_header(start: Any, name: str = "the .npy file") -> Header:
     dtype = "bfloat16" if stored == _BFLOAT16_AS_SAVED else tensors.dtype_name(stored)
     shape = tensors.checked_shape(name, [int(size) for size in shape])
     if dtype is None:
-        raise Invalid(f"{name} holds {str(stored)[:40]}; use one of {', '.join(dtypes.ALL)}", "unknown_dtype")
+        raise Invalid(f"{name} holds {str(stored)[:40]}; use one of {', '.join(dtypes.ALL)}", "invalid_dtype")
     return Header(dtype, shape, stream.tell(), fortran_order, not stored.isnative)
 
 

@@ -20,20 +20,20 @@ def checked_dtype(name: str, spelling: str | None) -> str:
     dtype = dtypes.canonical(spelling or "")
     if dtype is None:
         problem = "has no dtype" if spelling is None else f"has the unknown dtype {spelling[:40]!r}"
-        raise Invalid(f"{name} {problem}; use one of {', '.join(dtypes.ALL)}", "unknown_dtype")
+        raise Invalid(f"{name} {problem}; use one of {', '.join(dtypes.ALL)}", "invalid_dtype")
     return dtype
 
 
 def checked_shape(name: str, shape: Sequence[int] | None) -> Shape:
     if shape is None:
-        raise Invalid(f"{name} has no shape", "bad_shape")
+        raise Invalid(f"{name} has no shape", "invalid_shape")
     if len(shape) > dtypes.MAX_RANK:
-        raise Invalid(f"{name} has rank {len(shape)}, but the highest is {dtypes.MAX_RANK}", "bad_shape")
+        raise Invalid(f"{name} has rank {len(shape)}, but the highest is {dtypes.MAX_RANK}", "invalid_shape")
     if any(not 0 <= size < 2**63 for size in shape):
-        raise Invalid(f"{name} has shape {list(shape)}, but sizes run from 0 to 2^63 - 1", "bad_shape")
+        raise Invalid(f"{name} has shape {list(shape)}, but sizes run from 0 to 2^63 - 1", "invalid_shape")
     # NumPy cannot describe such a tensor, empty though it is.
     if 0 in shape and math.prod(filter(None, shape)) >= 2**60:
-        raise Invalid(f"{name} has shape {list(shape)}, whose other sizes multiply to 2^60 or more", "bad_shape")
+        raise Invalid(f"{name} has shape {list(shape)}, whose other sizes multiply to 2^60 or more", "invalid_shape")
     return tuple(shape)
 
 

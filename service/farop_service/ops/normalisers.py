@@ -67,7 +67,7 @@ class LayerNorm(Operator[LayerNormParams]):
         "`(x - mean) / sqrt(variance + epsilon) * scale + bias`, over the last axes.\n\n"
         "`scale` and `bias` broadcast to the shape of `x`. A mean far larger than the spread costs no precision."
     )
-    inputs = Operand("x"), Operand("scale", optional=True, number=True), Operand("bias", optional=True, number=True)
+    inputs = Operand("x"), Operand("scale", optional=True), Operand("bias", optional=True)
     params = LayerNormParams
     dtypes = FLOATS
     example = example(x=[[1, 2, 3], [2, 4, 9]], scale=[1, 1, 2], bias=[0, 0, 1])

@@ -1,6 +1,5 @@
 """What the protocol calls a model, and each operator as one."""
 
-import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from farop.protocol import json_codec
 from farop.protocol.errors import Invalid, Malformed, NotFound
+from farop.protocol.hints import suggestion
 from farop_service import ops, planner
 from farop_service.api import documents
 from farop_service.api.v2.wire import DATATYPES, TensorMetadata
@@ -111,9 +111,8 @@ class Catalogue:
     def find(self, name: str, version: str | None = None) -> Model:
         """With no version, the highest."""
         if (versions := self.versions.get(name)) is None:
-            close = difflib.get_close_matches(name[:80], self.versions, 1)
-            hint = f"did you mean {close[0]}?" if close else "/v2/models lists them"
-            raise NotFound(f"there is no model {name[:80]!r}; {hint}", "unknown_model")
+            hint = suggestion(name, self.versions) or "; /v2/models lists them"
+            raise NotFound(f"there is no model {name[:80]!r}{hint}", "unknown_model")
         if version is None:
             return next(reversed(versions.values()))
         if version not in versions:

@@ -69,7 +69,7 @@ def _binary_size(given: InferInput) -> int | None:
     _check_supported(name, given.parameters)
     if (dtype := dtypes.canonical(given.datatype)) is None:
         known = ", ".join(DATATYPES.values())
-        raise Invalid(f"{name} has the datatype {given.datatype[:40]!r}; use one of {known}", "unknown_dtype")
+        raise Invalid(f"{name} has the datatype {given.datatype[:40]!r}; use one of {known}", "invalid_dtype")
     size = given.parameters.binary_data_size if given.parameters else None
     if (size is None) == (given.data is None):
         raise Invalid(f"{name} must have either data or the parameter binary_data_size", "bad_tensor")
