@@ -98,6 +98,14 @@ def test_a_bad_index_fails_even_if_its_row_is_sliced_away():
         Runner("generic").run_graph({"x": sample("float32", 4), "i": np.array([0, 1, 9])}, nodes, ["y"])
 
 
+@pytest.mark.parametrize(("inner", "outer", "culprit"), [(4, 0, "first"), (0, 3, "y")])
+def test_the_node_with_the_bad_index_is_the_one_named(inner, outer, culprit):
+    nodes = [node("first", "gather", x="x", indices="inner"), node("y", "gather", x="first", indices="outer")]
+    inputs = {"x": sample("float32", 4), "inner": np.array([1, inner, 2]), "outer": np.array([1, 2, outer])}
+    with pytest.raises(farop.Invalid, match=f"node '{culprit}'"):
+        Runner("generic").run_graph(inputs, nodes, ["y"])
+
+
 def test_no_index_is_checked_in_the_padding_around_a_gather(kernels):
     nodes = [node("from_0", "subtract", x1="i", x2=100), node("g", "gather", x="x", indices="from_0")]
     nodes.append(node("y", "pad", {"pad_width": 2}, x="g"))

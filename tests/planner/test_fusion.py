@@ -84,6 +84,12 @@ def test_a_long_chain_needs_no_recursion_and_two_spare_buffers(step):
     assert len({launch.source for launch in long.launches}) <= 2
 
 
+def test_a_chain_of_checked_nodes_shares_one_kernel():
+    nodes = [node(f"v{i + 1}", "gather", x=f"v{i}", indices="order") for i in range(50)]
+    long = plan(nodes, ["v50"], v0=(9,), order=Input("int32", (9,)))
+    assert (len(long.checks), len({launch.source for launch in long.launches})) == (50, 1)
+
+
 def test_code_does_not_double_with_each_level():
     nodes = []
     for level in range(40):

@@ -120,7 +120,7 @@ def _tile_shape(region: Region, rows: int, columns: int, itemsize: int) -> tuple
     tall = _tile_side(rows) if rows < columns else area // _tile_side(columns)
     if columns * itemsize % SECTOR_BYTES and columns >= 16 * TILE_SIDE:
         # Each row of a tile then ends in part of a sector at both sides, so wider is better.
-        tall = min(tall, 16 if itemsize == 2 else 32)
+        tall = min(tall, 16 if itemsize == 2 and columns % 2 else 32)
     return tall, area // tall
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from farop.protocol.dtypes import ITEMSIZE, UNSIGNED
 from farop_service.codegen.affine import NEVER
-from farop_service.codegen.expr import Constant, Expr, Gate, Load, Pointer, Store, all_of
+from farop_service.codegen.expr import Constant, Expr, Gate, Load, Pointer, Size, Store, all_of
 from farop_service.codegen.map import lower_map
 from farop_service.codegen.position import Position
 from farop_service.codegen.scalar import STORED_TYPE, Reader, Scalar
@@ -27,7 +27,8 @@ class Program:
     sizes: list[int] = field(default_factory=lambda: [0])
     buffers: dict[Value, int] = field(default_factory=dict)
     launches: list[Launch] = field(default_factory=list)
-    checks: dict[Computed, IndexCheck] = field(default_factory=dict)
+    checks: dict[Computed, tuple[int, IndexCheck]] = field(default_factory=dict)
+    """Each with the number of its record."""
 
     @property
     def status(self) -> int | None:
@@ -54,10 +55,11 @@ class Program:
             return None
         dtype, shape = value.call.inputs[rule.operand]
         path = f"{value.path}inputs.{rule.operand}"
-        self.checks.setdefault(value, IndexCheck(path, value.label, shape, rule.axes, rule.sizes, dtype in UNSIGNED))
+        check = IndexCheck(path, value.label, shape, rule.axes, rule.sizes, dtype in UNSIGNED)
+        number, _ = self.checks.setdefault(value, (len(self.checks), check))
         self.sizes[_STATUS] = len(self.checks) * CHECK_RECORD.size
-        word = list(self.checks).index(value) * CHECK_RECORD.size // 4
-        return Expr("record_pointer", f"{{}} + {word}", Pointer(_STATUS, "uint", 4, 0, written=True))
+        word = Size(number * CHECK_RECORD.size // 4)
+        return Expr("record_pointer", "{} + {}", Pointer(_STATUS, "uint", 4, 0, written=True), word)
 
 
 def lower(groups: Sequence[Group], target: Target) -> Program:

@@ -44,7 +44,7 @@ def assign_buffers(program: Program, outputs: Mapping[str, Computed], work: int)
         inputs={name: final[buffer] for name, buffer in input_buffers.items()},
         outputs={name: (final[buffer], outputs[name].spec) for name, buffer in output_buffers.items()},
         launches=tuple(launches),
-        checks=tuple(program.checks.values()),
+        checks=tuple(check for _, check in program.checks.values()),
         status=None if program.status is None else final[program.status],
         updates=next(updated, None),
         peak_bytes=sum(sizes),
