@@ -53,6 +53,27 @@ def test_bodies_bypass_uvicorn_s_parser(engine, monkeypatch):
     assert sum(received) > x.nbytes - 256 * 1024
 
 
+def test_a_connection_that_is_reset_is_not_kept_until_its_keep_alive_ends(engine):
+    async def reset_after_an_answer():
+        server = uvicorn.Server(uvicorn_config(create_app(engine), engine.settings))
+        listener = socket.create_server(("127.0.0.1", 0))
+        serving = asyncio.create_task(server.serve([listener]))
+        reader, writer = await asyncio.open_connection(*listener.getsockname())
+        writer.write(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        await reader.readuntil(b"}")
+        (connection,) = server.server_state.connections
+        assert connection.timeout_keep_alive_task is not None
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        writer.transport.abort()
+        while server.server_state.connections:
+            await asyncio.sleep(0.01)
+        server.should_exit = True
+        await serving
+        return connection.timeout_keep_alive_task
+
+    assert uvloop.run(reset_after_an_answer()) is None
+
+
 def test_the_app_runs_under_any_asgi_server_and_path(engine):
     x = ramp(3 * MIB)
 

@@ -76,6 +76,7 @@ class _Http(HttpToolsProtocol):
             self._running.disconnected = True
             self._running.message_event.set()
         super().connection_lost(exc)
+        self._unset_keepalive_if_required()  # After a reset uvicorn leaves the timer, which holds the connection.
 
     def on_url(self, url: bytes) -> None:
         if not self.url:
