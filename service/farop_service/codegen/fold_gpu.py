@@ -6,7 +6,7 @@ A `fitted` launch compiles in how its work-items share the elements. That saves 
 from typing import NamedTuple
 
 from farop_service.codegen.fold import Fold, Stage, vector
-from farop_service.codegen.kernel import groups_for, power_of_two_from
+from farop_service.codegen.kernel import group_size, groups_for, power_of_two_from
 from farop_service.codegen.region import Region
 
 BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 40)
@@ -118,6 +118,6 @@ def _split(steps: int, parts: int, sweep: int) -> tuple[int, int]:
 
 
 def _gather_results(fold: Fold, region: Region, stage: Stage) -> None:
-    group = min(256, region.target.max_group_size)
+    group = group_size(region.target, 256)
     depth = min(power_of_two_from(groups_for(stage.parts, 4)), group)
     Columns(group, group // depth, 1, 1, 1).launch_stage(fold, region, stage, 1, 1)

@@ -9,7 +9,7 @@ from farop.protocol.dtypes import ITEMSIZE
 from farop_service.codegen.fold import Fold
 from farop_service.codegen.fold_cpu import lower_on_cpu
 from farop_service.codegen.fold_gpu import BATCHES, Columns, Rows, Tiles
-from farop_service.codegen.kernel import groups_for, power_of_two_from
+from farop_service.codegen.kernel import group_size, groups_for, power_of_two_from
 from farop_service.codegen.region import Region
 from farop_service.codegen.writer import VECTOR_BYTES
 from farop_service.plan import Target
@@ -79,7 +79,7 @@ def _tiles(fold: Fold, target: Target, fitted: bool) -> Tiles | None:
     """For short rows that are not whole vectors."""
     axes, itemsize = fold.axes, ITEMSIZE[fold.x.dtype]
     cell = 4 if fold.x.dtype.endswith("float16") else itemsize
-    group, lanes, row_bytes = min(SMALL_GROUP, target.max_group_size), VECTOR_BYTES // cell, axes.length * cell
+    group, lanes, row_bytes = group_size(target, SMALL_GROUP), VECTOR_BYTES // cell, axes.length * cell
     if len(axes.extents) > 3 or axes.length * itemsize % VECTOR_BYTES == 0:
         return None
     if not fitted:

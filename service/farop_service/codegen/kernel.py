@@ -16,7 +16,7 @@ from farop_service.codegen.position import Position
 from farop_service.codegen.region import Region
 from farop_service.codegen.scalar import STORED_TYPE, VALUE_TYPE, Read, Reader, Scalar, library_of
 from farop_service.codegen.writer import VECTOR_BYTES, Writer
-from farop_service.plan import Launch, Shape
+from farop_service.plan import Launch, Shape, Target
 
 Extents = Mapping[str, int]
 """A slot's variables in order, each with the number of values that it takes."""
@@ -35,6 +35,11 @@ def groups_for(items: int, size: int) -> int:
 
 def power_of_two_from(number: int) -> int:
     return 1 << max(number - 1, 0).bit_length()
+
+
+def group_size(target: Target, wanted: int) -> int:
+    """`wanted`, or the largest power of two that the device allows in a group."""
+    return min(wanted, 1 << target.max_group_size.bit_length() - 1)
 
 
 class Kernel:
@@ -137,8 +142,8 @@ class Kernel:
         stores = [Store(output, at, Name(output.ctype, f"values[{lane}]")) for lane, at in enumerate(addresses)]
         self._add_slot("deliver", extents, f"const {output.ctype} *values", [], stores, scope)
 
-    def launch(self, entry: str, groups: int | Shape, group_size: int | Shape) -> None:
-        counts, sizes = ((n,) if isinstance(n, int) else n for n in (groups, group_size))
+    def launch(self, entry: str, groups: int | Shape, items_each: int | Shape) -> None:
+        counts, sizes = ((n,) if isinstance(n, int) else n for n in (groups, items_each))
         target = self._region.target
         # Skeletons add strides to positions before they compare them, hence the margin.
         wide = not target.gpu or self._largest > INT_MAX // 2

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from farop_service.codegen.index import Index
-from farop_service.codegen.kernel import Kernel, groups_for, power_of_two_from
+from farop_service.codegen.kernel import Kernel, group_size, groups_for, power_of_two_from
 from farop_service.codegen.map_cpu import lower_stretches
 from farop_service.codegen.position import Position, unravel
 from farop_service.codegen.probe import Crossing, Probe
@@ -59,13 +59,9 @@ def lower_map(region: Region) -> None:
     return _launch_strips(region, traffic, probe.crossing(beyond=1))
 
 
-def _group_size(region: Region) -> int:
-    return min(GROUP, 1 << region.target.max_group_size.bit_length() - 1)
-
-
 def _launch_items(region: Region, items: int, positions: Callable[[Index], Sequence[Index]]) -> None:
     """Each work-item does the flat positions that it is given."""
-    shape, group = region.result.shape, _group_size(region)
+    shape, group = region.result.shape, group_size(region.target, GROUP)
     kernel = Kernel(region, "map", GROUP=group, STRIP=0)
     kernel.map_slot("many", {"item": items}, lambda item: [Position(shape, at) for at in positions(item)])
     kernel.sizes(items=items)
@@ -74,7 +70,7 @@ def _launch_items(region: Region, items: int, positions: Callable[[Index], Seque
 
 def _launch_strips(region: Region, traffic: Traffic, crossing: Crossing | None) -> None:
     """Aligned vectors of the flat output, whatever its shape."""
-    shape, size, group = region.result.shape, region.result.size, _group_size(region)
+    shape, size, group = region.result.shape, region.result.size, group_size(region.target, GROUP)
     lanes, block = traffic.lanes, group * traffic.elements
 
     def strip(number: Index, item: Index) -> list[Position]:
@@ -114,7 +110,7 @@ def _tile_side(extent: int) -> int:
 
 def _tile_shape(region: Region, rows: int, columns: int, itemsize: int) -> tuple[int, int]:
     # Work-items do 16 elements each, or fewer where that would leave the device idle or local memory short.
-    group = _group_size(region)
+    group = group_size(region.target, GROUP)
     plenty = min(region.result.size // (region.target.compute_units * 1024), rows * columns // group)
     area = group * min(16, 64 // itemsize, max(power_of_two_from(plenty), 4))
     tall = _tile_side(rows) if rows < columns else area // _tile_side(columns)
@@ -127,7 +123,7 @@ def _tile_shape(region: Region, rows: int, columns: int, itemsize: int) -> tuple
 def _launch_tiles(region: Region, probe: Probe, traffic: Traffic, crossing: Crossing) -> None:
     """At the edges a tile steps back, or repeats its last vector. Storing a few elements twice costs less than a
     branch between the loads."""
-    shape, size, group = region.result.shape, region.result.size, _group_size(region)
+    shape, size, group = region.result.shape, region.result.size, group_size(region.target, GROUP)
     output, rows, columns = probe.stores[0].pointer, crossing.down.extent, crossing.across.extent
     tall, wide = _tile_shape(region, rows, columns, output.itemsize)
     share = tall * wide // group

@@ -34,6 +34,11 @@ def library_of(ctype: str) -> Library:
     return Library("real" if ctype in ("float", "double") else "integer", ctype)
 
 
+def integer_literal(ctype: str, number: int) -> str:
+    """Through its bits, since C cannot write the lowest value of a signed type directly."""
+    return f"({ctype}){number % 2**64}UL"
+
+
 def function(name: str, *operands: Expr) -> Expr:
     """A call of a scalar function on values of one type."""
     ctype = operands[0].ctype

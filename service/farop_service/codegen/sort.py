@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from farop_service.codegen.expr import Pointer
-from farop_service.codegen.kernel import Kernel, groups_for, power_of_two_from
+from farop_service.codegen.kernel import Kernel, group_size, groups_for, power_of_two_from
 from farop_service.codegen.region import Region
-from farop_service.plan import Target
 
 MAX_RANKED = 16384
 """Up to this many entries, having every group read every key is quicker than the launches of a radix sort."""
@@ -55,10 +54,6 @@ Source = Callable[[str], Kernel]
 - `accept(ARGS, n, key)`, which is called once for each entry;
 - `prepare(ARGS)`, which every work-item calls once.
 """
-
-
-def group_size(target: Target, wanted: int) -> int:
-    return min(wanted, 1 << target.max_group_size.bit_length() - 1)
 
 
 def sort(region: Region, source: Source, count: int, key: Key, key_bits: int) -> Sorted:

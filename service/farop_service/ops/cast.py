@@ -7,7 +7,7 @@ import numpy as np
 
 from farop.protocol.dtypes import FLOATS, ITEMSIZE
 from farop_service.codegen.expr import Expr
-from farop_service.codegen.scalar import VALUE_TYPE, Scalar, library_of
+from farop_service.codegen.scalar import VALUE_TYPE, Scalar, integer_literal, library_of
 from farop_service.ops.base import AnyCase, Call, DType, Params, example
 from farop_service.ops.elementwise import Elementwise
 
@@ -49,7 +49,9 @@ def convert(x: Scalar, to: str, saturate: bool = False) -> Scalar:
         value = _truncate(value, to)
     elif saturate and x.dtype != "bool":
         source, target = np.iinfo(x.dtype), np.iinfo(to)
-        low, high = (_literal(value.ctype, n) for n in (max(source.min, target.min), min(source.max, target.max)))
+        low, high = (
+            integer_literal(value.ctype, n) for n in (max(source.min, target.min), min(source.max, target.max))
+        )
         value = Expr(value.ctype, f"{{0}} < {low} ? {low} : {{0}} > {high} ? {high} : {{0}}", value)
     return Scalar.from_value(to, Expr(VALUE_TYPE[to], f"({VALUE_TYPE[to]}){{}}", value))
 
@@ -63,13 +65,9 @@ def _would_round_twice(source: str, to: str) -> bool:
 def _truncate(value: Expr, to: str) -> Expr:
     # Drivers disagree on what convert_*_sat makes of NaN. The limits are powers of two, so floats hold them exactly.
     ctype, limits = VALUE_TYPE[to], np.iinfo(to)
-    low, high = _literal(ctype, limits.min), _literal(ctype, limits.max)
+    low, high = integer_literal(ctype, limits.min), integer_literal(ctype, limits.max)
     inside = f"{{0}} > {limits.min}.0f ? ({ctype}){{0}} : {{0}} == {{0}} ? {low} : 0"
     return Expr(ctype, f"{{0}} >= {limits.max + 1}.0f ? {high} : {inside}", value)
-
-
-def _literal(ctype: str, number: int) -> str:
-    return f"({ctype}){number % 2**64}UL"
 
 
 OPERATORS = [Cast()]

@@ -17,8 +17,6 @@ from farop_service.ops.stencil import Stencil
 from farop_service.ops.window import Window, slide_over
 from farop_service.plan import Spec
 
-_REDUCTIONS = [op for op in reductions.OPERATORS if isinstance(op, reductions.Reduction)]
-
 
 class MaxPoolParams(Params):
     kernel_shape: Pair
@@ -62,7 +60,7 @@ class Average(Stencil):
 
 class Pool(Operator[Any]):
     stencil: type[Stencil]
-    reduction: str
+    reduction: reductions.Reduction
     example = example({"kernel_shape": [2, 2], "strides": [2, 2]}, x=[[[[1, 2, 3, 4], [5, 6, 7, 8]]]])
 
     def _window(self, call: Call[MaxPoolParams]) -> Window:
@@ -88,8 +86,7 @@ class Pool(Operator[Any]):
             # Global pooling has few outputs with many taps each, which is a reduction's kind of work.
             axes = reductions.ReductionParams(axis=from_layout(range(4), layout)[2:])
             whole = Call(axes, call.inputs, call.dtype, call.target, output=call.output)
-            reduction = next(op for op in _REDUCTIONS if op.name == self.reduction)
-            reduction.lower(whole, region)
+            self.reduction.lower(whole, region)
         else:
             self.stencil(call, window, layout).lower(region)
 
@@ -99,7 +96,7 @@ class MaxPool(Pool):
     doc = "The largest element of each window, as ONNX's `MaxPool`.\n\nNaN propagates. Padding is the lowest value."
     params = MaxPoolParams
     stencil = Largest
-    reduction = "max"
+    reduction = reductions.MAX
 
 
 class AveragePool(Pool):
@@ -108,7 +105,7 @@ class AveragePool(Pool):
     params = AveragePoolParams
     dtypes = dtypes.FLOATS
     stencil = Average
-    reduction = "mean"
+    reduction = reductions.MEAN
 
 
 OPERATORS = [MaxPool(), AveragePool()]

@@ -9,7 +9,7 @@ from farop_service.codegen.fold import Axes, Fold, total_type
 from farop_service.codegen.fold_rules import lower_fold
 from farop_service.codegen.index import INT_MAX
 from farop_service.codegen.region import Region
-from farop_service.codegen.scalar import VALUE_TYPE
+from farop_service.codegen.scalar import VALUE_TYPE, integer_literal
 from farop_service.ops.base import Call, DType, Integer, Integers, Operator, Params, example
 from farop_service.ops.shapes import axes_of
 from farop_service.plan import Shape, Spec
@@ -61,7 +61,7 @@ def _worst(dtype: str, greatest: bool) -> str:
     if dtype in FLOATS:
         return "-INFINITY" if greatest else "INFINITY"
     limits = np.iinfo("uint8" if dtype == "bool" else dtype)
-    return f"({VALUE_TYPE[dtype]}){(limits.min if greatest else limits.max) % 2**64}UL"
+    return integer_literal(VALUE_TYPE[dtype], limits.min if greatest else limits.max)
 
 
 class Reduction(Operator[ReductionParams]):
@@ -140,11 +140,14 @@ class ExtremePosition(Operator[PositionParams]):
 
 _WIDENS = "Integers and bools widen to 64 bits, and wrap there. 16-bit floats are rounded once, at the end."
 
+MEAN = Reduction("mean", "add", "The mean over some axes.\n\nThe mean of no elements is NaN.", FLOATS)
+MAX = Reduction("max", "maximum", "The greatest element over some axes.\n\nNaN wins. The axes may not be empty.")
+
 OPERATORS = [
     Reduction("sum", "add", f"The sum over some axes.\n\n{_WIDENS}"),
     Reduction("prod", "multiply", f"The product over some axes.\n\n{_WIDENS}"),
-    Reduction("mean", "add", "The mean over some axes.\n\nThe mean of no elements is NaN.", FLOATS),
-    Reduction("max", "maximum", "The greatest element over some axes.\n\nNaN wins. The axes may not be empty."),
+    MEAN,
+    MAX,
     Reduction("min", "minimum", "The least element over some axes.\n\nNaN wins. The axes may not be empty."),
     Reduction("any", "maximum", "Whether any element over some axes is not zero."),
     Reduction("all", "minimum", "Whether no element over some axes is zero."),

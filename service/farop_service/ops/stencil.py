@@ -8,7 +8,7 @@ from typing import Any
 from farop.protocol.dtypes import ITEMSIZE
 from farop_service.codegen.expr import Expr
 from farop_service.codegen.index import Coordinate, Index
-from farop_service.codegen.kernel import Kernel, groups_for, power_of_two_from
+from farop_service.codegen.kernel import Kernel, group_size, groups_for, power_of_two_from
 from farop_service.codegen.position import Position, unravel
 from farop_service.codegen.region import Region
 from farop_service.codegen.scalar import VALUE_TYPE, Read, Reader, Scalar, function, select
@@ -54,7 +54,7 @@ class Stencil:
         whole_window = whole_rows and self.window.taps <= MAX_UNROLLED_TAPS
         rows, columns = down.taps if whole_window else 1, across.taps if whole_rows else 1
         tile = to_layout(self._tile(region, whole_window), self.layout)
-        group = min(GROUP, region.target.max_group_size) if region.target.gpu else 1
+        group = group_size(region.target, GROUP) if region.target.gpu else 1
         tiles = [groups_for(extent, size) for extent, size in zip(self.call.output.shape, tile, strict=True)]
         places = 1 if region.target.gpu else tiles[-1]
         extents = {"line": math.prod(tiles) // places, "place": places}

@@ -3,7 +3,7 @@
 import math
 
 from farop_service.codegen.index import Index
-from farop_service.codegen.kernel import groups_for, power_of_two_from
+from farop_service.codegen.kernel import group_size, groups_for, power_of_two_from
 from farop_service.codegen.product.launch import Partials, ProductKernel
 from farop_service.codegen.product.layout import runs_along_depth
 from farop_service.codegen.product.problem import Product
@@ -29,7 +29,7 @@ def lower_dots(region: Region, product: Product, may_split: bool = True) -> Part
 
 def _on_gpu(region: Region, product: Product, may_split: bool) -> Partials | None:
     target = region.target
-    group = min(GROUP, target.max_group_size)
+    group = group_size(target, GROUP)
     rows = columns = run = 1
     if region.tuned:
         rows = min(power_of_two_from(product.rows), 4)

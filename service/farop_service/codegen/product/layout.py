@@ -12,7 +12,7 @@ from farop.protocol.dtypes import ITEMSIZE
 from farop_service.codegen.affine import AffineScope
 from farop_service.codegen.expr import Expr, Gate, Load, Pointer
 from farop_service.codegen.index import Index
-from farop_service.codegen.kernel import Kernel, groups_for
+from farop_service.codegen.kernel import Kernel, group_size, groups_for
 from farop_service.codegen.position import unravel
 from farop_service.codegen.product.problem import Factor, Fetch, Product, position_in, zero_outside
 from farop_service.codegen.region import Region
@@ -115,7 +115,7 @@ def repacked(region: Region, factor: Factor, axis: int) -> Factor:
             elements.append((yield from zero_outside(factor, source, along.within(extent))))
         return elements
 
-    group = min(256, region.target.max_group_size)
+    group = group_size(region.target, 256)
     kernel = Kernel(region, "product_repack", GROUP=group, ELEMENT=ctype, LANES=lanes)
     kernel.read_slot("gather", {"vector": vectors}, gather, stored=True)
     kernel.buffers(packed=scratch)

@@ -4,10 +4,9 @@ import math
 from typing import NamedTuple
 
 from farop_service.codegen.index import Index
-from farop_service.codegen.kernel import Kernel, groups_for
+from farop_service.codegen.kernel import Kernel, group_size, groups_for
 from farop_service.codegen.position import Position
 from farop_service.codegen.scatter.job import ONE_LANE, Job, Lanes
-from farop_service.codegen.sort import group_size
 from farop_service.codegen.writer import VECTOR_BYTES
 
 GROUP = 256
